@@ -1,0 +1,5 @@
+"""Maximum likelihood for any model."""
+
+
+class FitWarning(UserWarning):
+    """A fit did not end at a checked maximum."""
