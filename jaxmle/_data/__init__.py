@@ -1,0 +1,1 @@
+"""Tables, matrices and formulas in; checked arrays out."""

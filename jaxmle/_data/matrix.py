@@ -1,0 +1,63 @@
+"""Predictors given as a matrix: their names, and whether they need an intercept."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._wording import listing
+from .design import Design
+from .table import Column, numbers
+
+
+@dataclass(frozen=True)
+class MatrixCoding:
+    """`source` is the matrix's name in the table; `labels` are its own column names, if it has any."""
+
+    source: Any
+    labels: tuple[Any, ...] | None
+    width: int
+    intercept: bool
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return ("Intercept",) * self.intercept + column_labels(self.labels, self.width)
+
+    @property
+    def variables(self) -> list[Any]:
+        return [self.source]
+
+    def design(self, columns: Mapping[Any, Column], count: int) -> Design:
+        matrix = as_matrix(columns[self.source], self.source)
+        if matrix.shape[1] != self.width:
+            raise ValueError(
+                f"The fit had {self.width} columns of predictors, but the new ones have shape {matrix.shape}. "
+                "Pass one row per prediction, with the columns that `fit` was given."
+            )
+        return Design(matrix, self.intercept)
+
+
+def column_labels(labels: tuple[Any, ...] | None, width: int) -> tuple[str, ...]:
+    return tuple(label if isinstance(label, str) else f"x{label}" for label in labels or range(width))
+
+
+def as_matrix(column: Column, name: Any) -> Any:
+    matrix = numbers(column, name)
+    if matrix.ndim > 2:
+        raise ValueError(f"{listing([name])} has shape {matrix.shape}, but predictors are rows by columns.")
+    return matrix[:, None] if matrix.ndim == 1 else matrix
+
+
+def constant_column(matrix: Any) -> int | None:
+    """The first column that holds one non-zero value throughout."""
+    head = matrix[:64]
+    for j in np.flatnonzero((head == head[0]).all(axis=0) & (head[0] != 0)):
+        if (matrix[:, j] == head[0, j]).all():
+            return int(j)
+    return None
+
+
+def learn(source: Any, labels: tuple[Any, ...] | None, matrix: Any, intercept: bool) -> tuple[MatrixCoding, Design]:
+    intercept = intercept and constant_column(matrix) is None
+    return MatrixCoding(source, labels, matrix.shape[1], intercept), Design(matrix, intercept)

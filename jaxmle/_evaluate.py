@@ -1,0 +1,120 @@
+"""`Likelihood`: the log-likelihood and its derivatives at any parameters, with no fitting."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ._data.roles import DataOptions
+from ._execution.device import as_arrays, by_columns
+from ._execution.host import HostSums
+from ._inference.reported_scale import score_and_information
+from ._likelihood.kernel import Order
+from ._likelihood.parameters import Part, checked_value
+from ._likelihood.sums import traced_sums
+from ._setup import set_up
+from ._threads import numerics, serial_blas
+from ._wording import choices, listing
+
+
+class Likelihood:
+    """A model bound to data. It takes the arguments of `fit` that define the likelihood.
+
+    Its methods take a dict like `Fit.params`, or values by flat name, and return NumPy. They also work
+    under `jax.jit`, `vmap` and `grad`, if float64 is on where those are applied.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        data: Any = None,
+        predictors: Any = None,
+        *,
+        params: Mapping[str, Any] | None = None,
+        fixed: Mapping[str, Any] | None = None,
+        intercept: bool = True,
+        response: Any = None,
+        columns: Mapping[str, Any] | None = None,
+        freq_weights: Any = None,
+        sampling_weights: Any = None,
+        offset: Any = None,
+        missing: str = "raise",
+    ) -> None:
+        options = DataOptions(predictors, intercept, response, columns, freq_weights, sampling_weights, offset, missing)
+        with numerics():
+            self._problem = set_up(model, data, options, params, fixed)
+        self._layout = self._problem.layout
+
+    @property
+    def names(self) -> list[str]:
+        """The flat names of the free parameters: the order of `score` and `information`."""
+        return self._layout.names
+
+    def loglik(self, params: Mapping[str, Any]) -> Any:
+        return self._at(params, "value")[0]
+
+    def score(self, params: Mapping[str, Any]) -> Any:
+        """The gradient of the log-likelihood."""
+        return self._at(params, "score")[1]
+
+    def information(self, params: Mapping[str, Any]) -> Any:
+        """Minus the Hessian of the log-likelihood."""
+        return self._at(params, "hessian")[2]
+
+    @functools.cached_property
+    def _sums(self) -> HostSums:
+        return HostSums(self._problem)
+
+    def _at(self, params: Mapping[str, Any], order: Order) -> Sequence[Any]:
+        params = dict(params)
+        traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(params))
+        if traced and not jax.enable_x64.value:
+            raise ValueError(
+                "JAX is tracing these parameters in float32, which has already rounded them. "
+                "Apply jit, vmap or grad inside `with jax.enable_x64(True):`."
+            )
+        problem, layout = self._problem, self._layout
+        with numerics(), serial_blas():
+            values = self._values(params, traced)
+            point = layout.expand(layout.point(values.get, xp=jnp if traced else np)[layout.free])
+            if traced:
+                block = by_columns(layout.terms, jax.tree.map(jnp.asarray, as_arrays(problem)))
+                sums = layout.restrict(traced_sums(problem.kernel, layout.terms, order, point, block, problem.constants))
+            else:
+                sums = self._sums(point[layout.free], order)
+                if np.isfinite(sums[0]) and not np.isfinite(sums[-1]).all():
+                    sums = HostSums(problem.replace(kernel=problem.kernel.in_forward_mode))(point[layout.free], order)
+            if order == "value":
+                return sums
+            hessian = sums[2] if order == "hessian" else np.zeros((len(layout.free),) * 2)
+            return [sums[0], *score_and_information(layout, point, sums[1], hessian)]
+
+    def _values(self, params: dict[str, Any], traced: bool) -> dict[Part, Any]:
+        layout, xp = self._layout, jnp if traced else np
+        for name in params:
+            if name not in layout.trees and name not in layout.entry_names:
+                raise ValueError(f"There is no parameter {listing([name])}. " + choices(name, layout.trees, "parameters"))
+        values = {}
+        for name, tree in layout.trees.items():
+            parts = [part for part in layout.parts if part.parameter == name]
+            given = tree.arrays(params[name]) if name in params else [_from_entries(each, params, xp) for each in parts]
+            for part, value in zip(parts, given, strict=True):
+                value = xp.asarray(value, float) if traced else checked_value(part, value, "The value of", edges=True)
+                if value.shape != part.shape:
+                    raise ValueError(f"`{part.name}` needs a value for each of {listing(part.names())}.")
+                if not traced and part.pinned is not None and (np.abs(value - part.pinned) > 1e-12 * np.abs(value)).any():
+                    raise ValueError(f"`{part.name}` was fixed at other values. Leave it out, or make a new Likelihood.")
+                values[part] = value
+        return values
+
+
+def _from_entries(part: Part, params: Mapping[str, Any], xp: Any) -> Any:
+    pinned = np.full(part.shape, np.nan) if part.pinned is None else part.pinned
+    known = {name: value for name, value in zip(part.names(), np.ravel(pinned), strict=True) if not np.isnan(value)}
+    known |= params
+    if absent := [name for name in part.names() if name not in known]:
+        raise ValueError(f"No value is given for {listing(absent)}. Pass a dict like `Fit.params`.")
+    return xp.reshape(xp.asarray([known[name] for name in part.names()]), part.shape)

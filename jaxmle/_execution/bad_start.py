@@ -1,0 +1,77 @@
+"""When the log-likelihood is not finite at the start: look for a better one, or say what is wrong."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from .._likelihood.problem import Problem
+from .._wording import listing, shown
+from .climb import Loss
+from .host import HostSums
+
+_TRIES = 200
+
+
+def finite_start(
+    problem: Problem, loss: Loss, start: np.ndarray, chosen: np.ndarray, inner: Callable[[np.ndarray], np.ndarray]
+) -> np.ndarray:
+    """The best of some seeded guesses at the coordinates that the user left open, or else `start`."""
+    layout, random = problem.layout, np.random.default_rng(0)
+    landmarks = [0.0, 1.0, -1.0]
+    for response in list(problem.rows.data.values())[:1]:
+        low, middle, high = np.quantile(response.astype(float), [0, 0.5, 1])
+        margin = 0.1 * (high - low) or 1.0
+        landmarks += [low - margin, low / 2, middle, high + margin, high - low]
+
+    def guess() -> np.ndarray:
+        point = start.copy()
+        for part in layout.moving:
+            values = random.choice(landmarks, part.size) * random.choice([1, 1, 1, 0.1, 10], part.size)
+            if part.columns is not None:
+                values = values * (np.arange(part.size) % len(part.columns) == 0)
+            elif part.is_linked:
+                values = np.asarray(part.space.unconstrain(values)) if part.space.elementwise else values * np.nan
+            values = np.where(np.isfinite(values), values, random.normal(0, 3, part.size))
+            point[layout.coordinates[part]] = values
+        return np.where(chosen | (random.random(len(start)) < 0.3), start, point)
+
+    best, lowest, found = inner(start), np.inf, 0
+    for _ in range(0 if chosen.all() else _TRIES if problem.rows.count < 1e6 else _TRIES // 10):
+        free = inner(guess())
+        value, gradient = loss(free, "score")
+        if np.isfinite(value + gradient.sum()):
+            best, lowest, found = (free, value, found + 1) if value < lowest else (best, lowest, found + 1)
+        if found == 20:
+            break
+    return best
+
+
+def explain_bad_start(sums: HostSums, free: np.ndarray) -> str:
+    problem, layout = sums.problem, sums.problem.layout
+    point = layout.expand(free)
+    entries = layout.report((point if problem.transform is None else problem.transform @ point)[None])[0][0]
+    values = {part.name: entries[layout.entries[part]].reshape(part.shape) for part in layout.moving}
+    at = "at the start (" + ", ".join(f"{name} = {shown(value)}" for name, value in values.items()) + ")"
+    name, fault = problem.model.name, sums.first_fault(free)
+    kinks = (
+        "The usual cause is sqrt, log, a power or a norm at 0, also inside jnp.where: make the input safe "
+        "first, as in jnp.log(jnp.where(x > 0, x, 1.0)), or start elsewhere."
+    )
+    if fault is None:
+        return f"The second derivatives of `{name}` are not finite {at}, though its gradient is. {kinks}"
+    row, value, _ = fault
+    place = ""
+    if problem.rows.data:
+        sources = problem.recipe.roles.data
+        data = ", ".join(
+            f"{listing([sources[each] if isinstance(sources[each], str) else each])} is {shown(array[row])}"
+            for each, array in problem.rows.data.items()
+        )
+        place = f" in row {problem.rows.position(row)}, where {data}"
+    if np.isfinite(value):
+        return f"The gradient of `{name}` is not finite {at}{place}. {kinks}"
+    return (
+        f"The log-density `{name}` is not finite {at}: it is {value}{place}. If the model allows such data, "
+        "pass starts in `params` at which they are possible, and declare each parameter's range, "
+        "as in jaxmle.positive(1.0). Otherwise correct the data."
+    )

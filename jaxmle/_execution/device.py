@@ -1,0 +1,80 @@
+"""Choosing devices, and sums over rows that stay on one."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from .._likelihood.compiling import jit, padded, remembered
+from .._likelihood.kernel import Order
+from .._likelihood.problem import Problem
+from .._likelihood.sums import Block, traced_sums
+
+_SPAN_NUMBERS = 1 << 25
+
+
+def choose_devices(device: Any, worthwhile: bool) -> list[Any]:
+    """The devices to compute on; none means the CPU's threads. By default a GPU, if it is `worthwhile`."""
+    if device is None:
+        return jax.local_devices() if worthwhile and jax.default_backend() == "gpu" else []
+    if isinstance(device, str):
+        try:
+            return [] if device == "cpu" else jax.local_devices(backend=device)
+        except RuntimeError:
+            raise ValueError(
+                f'JAX has no {device!r} device here. Pass device="cpu", or install the `cuda` extra for a GPU.'
+            ) from None
+    devices = list(device) if isinstance(device, list | tuple) else [device]
+    if not devices or not all(isinstance(each, jax.Device) for each in devices):  # pyright: ignore
+        raise ValueError(f'`device` must be "cpu", "gpu", a JAX device or a list of them, not {device!r}.')
+    return devices
+
+
+def as_arrays(problem: Problem, rows: slice = slice(None), size: int | None = None) -> Block:
+    """Some rows as plain arrays, padded to `size` with rows of no weight."""
+    block = problem.block(rows)
+    count = len(range(problem.rows.count)[rows])
+    weights = np.zeros(size or count)
+    weights[:count] = 1.0 if block.weights is None else block.weights
+    block = block._replace(designs=[design.as_array() for design in block.designs], weights=None)
+    return jax.tree.map(lambda array: padded(array, len(weights)), block)._replace(weights=weights)
+
+
+def by_columns(problem_terms: Sequence[Any], block: Block) -> Block:
+    """In JAX: float64 designs of columns by rows, each with its intercept if that was implied."""
+
+    def columns(matrix: Any, width: int) -> Any:
+        implied = [(0, 0)] * (matrix.ndim - 2) + [(width - matrix.shape[-1], 0), (0, 0)]
+        return jax.numpy.pad(matrix.astype(float).mT, implied, constant_values=1.0)
+
+    return block._replace(designs=[columns(each, term.width) for each, term in zip(block.designs, problem_terms, strict=True)])
+
+
+class DeviceSums:
+    """`HostSums` for a GPU: the rows cross over once, and only sums come back. Devices share the spans."""
+
+    large = True
+
+    def __init__(self, problem: Problem, devices: Sequence[Any]) -> None:
+        self.problem = problem
+        count, width = problem.rows.count, 1 + sum(term.width for term in problem.layout.terms)
+        most = min(max(count, 1024), _SPAN_NUMBERS // width)
+        size = min(1 << (most - 1).bit_length(), 8 * problem.kernel.block_rows(1 << 30)) if problem.rows.data else 1
+        constants = [jax.device_put(problem.constants, device) for device in devices]
+        self._spans = []
+        for at, start in enumerate(range(0, count, size)):
+            block = as_arrays(problem, slice(start, start + size), size)
+            self._spans.append((jax.device_put(block, devices[at % len(devices)]), constants[at % len(devices)]))
+
+    def __call__(self, free: np.ndarray, order: Order) -> Sequence[Any]:
+        kernel, layout = self.problem.kernel, self.problem.layout
+        terms = layout.terms
+
+        def of_span(point: Any, block: Block, constants: Any) -> list[Any]:
+            return traced_sums(kernel, terms, order, point, by_columns(terms, block), constants)
+
+        compiled = remembered(("device sums", kernel, terms, order), functools.partial(jit, of_span))
+        found = jax.device_get([compiled(layout.expand(free), *span) for span in self._spans])
+        return layout.restrict([np.sum(each, axis=0) for each in zip(*found, strict=True)])

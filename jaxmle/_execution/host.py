@@ -1,0 +1,126 @@
+"""Sums over the rows on the CPU: JAX differentiates blocks, BLAS does the designs, and threads share them."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from .._likelihood.compiling import cpu, in_blocks, padded
+from .._likelihood.kernel import Derivatives, Order
+from .._likelihood.problem import Problem
+from .._likelihood.sums import Block, block_sums, linear_predictors
+from .._threads import CORES, add_up
+
+LARGE = 32_768  # rows; below this, one small kernel does everything, so that little is compiled
+_SMALL_BLOCK, _LARGE_BLOCK = 1024, 8192
+_SPAN_NUMBERS = 1 << 19  # of the designs, so that the second read of a span comes from cache
+
+
+class _Span(NamedTuple):
+    """Rows that BLAS takes at once, and their weights and data in the kernel's blocks."""
+
+    block: Block
+    count: int
+    pieces: list[tuple[np.ndarray, list[np.ndarray]]]
+
+
+class HostSums:
+    """Call it with the free coordinates and an order, for the log-likelihood and its derivatives."""
+
+    def __init__(self, problem: Problem, *, large: bool | None = None) -> None:
+        self.problem, self._kernel = problem, problem.kernel
+        count, data = problem.rows.count, dict(problem.rows.data)
+        self.large = count >= LARGE if large is None else large
+        self._size = self._kernel.block_rows(_LARGE_BLOCK if self.large else _SMALL_BLOCK) if data else 1
+        self._on_cpu = jax.default_backend() == "cpu"
+        self._constants = jax.device_put(problem.constants, cpu()) if problem.constants else []
+        if self.large and self._kernel.hoisted:
+            prelude, used = self._kernel.compiled_prelude, {name: data[name] for name in self._kernel.data}
+            data |= in_blocks(lambda rows: self._run(prelude, rows, self._constants), used, count, self._size)
+            self._kernel = self._kernel.hoisted[1]
+        whole = problem.block()._replace(data=[data[name] for name in self._kernel.data])
+        width = sum(design.cost for design in whole.designs)
+        blocks = max(min(_SPAN_NUMBERS // (width + 1), 2 * _LARGE_BLOCK, count // CORES if self.large else count + self._size) // self._size, 1)
+        step = blocks * self._size
+        self._spans = [self._span(whole, start, min(start + step, count)) for start in range(0, count, step)]
+        self._workers = CORES if self.large or count * (width + self._kernel.shared) ** 2 > 1e7 else 1
+
+    def _span(self, whole: Block, start: int, end: int) -> _Span:
+        pieces = []
+        for at in range(start, end, self._size):
+            rows = slice(at, min(at + self._size, end))
+            weights = _ones(self._size)[: rows.stop - at] if whole.weights is None else whole.weights[rows]
+            if len(weights) < self._size:
+                weights = np.concatenate([weights, np.zeros(self._size - len(weights))])
+            pieces.append((weights, [padded(array[rows], self._size) for array in whole.data]))
+        rows = slice(start, end)
+        offsets = [None if offset is None else offset[rows] for offset in whole.offsets]
+        return _Span(Block([], [design.take(rows) for design in whole.designs], offsets, None), end - start, pieces)
+
+    def _run(self, compiled: Any, *arguments: Any) -> Any:
+        if self._on_cpu:
+            return compiled(*arguments)
+        with jax.default_device(cpu()):
+            return compiled(*arguments)
+
+    def __call__(self, free: np.ndarray, order: Order) -> Sequence[Any]:
+        layout = self.problem.layout
+        point = layout.expand(free)
+        kept = {"value": 1, "score": 2}.get(order, 3)
+        if kept < 3:
+            order = "score" if self.large else "hessian"
+        compiled = self._kernel.compiled(order)
+
+        def of_span(span: _Span) -> list[Any]:
+            def differentiate(eta: Any, shared: Any) -> Derivatives:
+                found = [
+                    self._run(compiled, eta_block, shared, weights, data, self._constants)
+                    for eta_block, (weights, data) in zip(self._blocks(eta, span), span.pieces, strict=True)
+                ]
+                return _joined(found, span.count, kept)
+
+            block = span.block._replace(designs=[design.in_float64() for design in span.block.designs])
+            return block_sums(layout.terms, block, point, differentiate, np)
+
+        return layout.restrict(add_up(of_span, self._spans, self._workers))
+
+    def _blocks(self, eta: Any, span: _Span) -> list[Any]:
+        starts = range(0, span.count, self._size)
+        return [None if eta is None else padded(eta[:, at : at + self._size].T, self._size).T for at in starts]
+
+    def first_fault(self, free: np.ndarray) -> tuple[int, float, np.ndarray] | None:
+        """The first row whose log-density or derivatives are not finite, with those."""
+        layout, first = self.problem.layout, 0
+        for span in self._spans:
+            eta, shared = linear_predictors(layout.terms, span.block, layout.expand(free), np)
+            shared = np.zeros(0) if shared is None else shared
+            for eta_block, (_, data) in zip(self._blocks(eta, span), span.pieces, strict=True):
+                eta_block = np.zeros((0, self._size)) if eta_block is None else eta_block
+                found = self._run(self._kernel.compiled_rows, eta_block, shared, data, self._constants)
+                values, slopes = map(np.asarray, found)
+                if (bad := np.flatnonzero(~np.isfinite(values + slopes.sum(axis=1)))).size:
+                    return first + int(bad[0]), float(values[bad[0]]), slopes[bad[0]]
+                first += self._size
+        return None
+
+
+@functools.cache
+def _ones(size: int) -> np.ndarray:
+    return np.ones(size)
+
+
+def _joined(blocks: list[Derivatives], count: int, kept: int) -> Derivatives:
+    """Blocks as one, in NumPy, up to `kept` orders."""
+    fields = []
+    for name in Derivatives._fields[: (1, 3, 6)[kept - 1]]:
+        if getattr(blocks[0], name) is None:
+            fields.append(None)
+            continue
+        arrays = [np.asarray(getattr(block, name)) for block in blocks]
+        if name.endswith("eta"):
+            fields.append((arrays[0] if len(arrays) == 1 else np.concatenate(arrays, axis=-1))[..., :count])
+        else:
+            fields.append(sum(arrays[1:], arrays[0])[()])
+    return Derivatives(*fields)

@@ -1,0 +1,72 @@
+"""`fit`, which wires the stages together."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from ._data.roles import DataOptions
+from ._execution.single import Settings, solve
+from ._results.fit import Fit
+from ._results.messages import FitWarning
+from ._setup import set_up
+from ._threads import numerics, serial_blas
+
+
+def fit(
+    model: Any,
+    data: Any = None,
+    predictors: Any = None,
+    *,
+    params: Mapping[str, Any] | None = None,
+    fixed: Mapping[str, Any] | None = None,
+    intercept: bool = True,
+    response: Any = None,
+    columns: Mapping[str, Any] | None = None,
+    freq_weights: Any = None,
+    sampling_weights: Any = None,
+    offset: Any = None,
+    missing: str = "raise",
+    nobs: float | None = None,
+    optimizer: Any = None,
+    max_steps: int | None = None,
+    device: Any = None,
+    progress: bool | None = None,
+) -> Fit:
+    """Maximize a log-likelihood, and check that the result is a maximum.
+
+    Args:
+        model: A registered name, a `Model`, or the log-density of one row as a plain function. Without
+            `data`, a function from the dict of parameters to the whole log-likelihood.
+        data: The response as an array or series, a mapping of arrays, or a pandas, polars or pyarrow table.
+            Axis 0 counts rows.
+        predictors: A formula or a matrix for the first parameter, or {parameter: formula or matrix}.
+        params: {name: start or space}. For a plain function, it says which arguments are parameters.
+        fixed: {name: value} to hold still, by parameter or by flat name.
+        intercept: Whether a matrix gets an intercept, if none of its columns is constant.
+        response: The response's column, where no formula names it.
+        columns: {argument: column} where their names differ. A list of columns makes a vector.
+        freq_weights: A column or an array. A row of weight w counts as w rows.
+        sampling_weights: A column or an array of survey weights. Errors are then sandwich errors.
+        offset: A column or an array to add on the first parameter's link scale, or a dict by parameter.
+        missing: "raise", or "drop" to leave out rows with missing values.
+        nobs: The number of observations, for BIC, where the rows do not tell it.
+        optimizer: Any optax optimizer, in place of Newton's method. It minimizes minus the mean log-likelihood.
+        max_steps: The limit on steps: by default 1,000, or 20,000 with an `optimizer`.
+        device: "cpu", "gpu", a JAX device or a list of them. By default, a GPU for large fits if JAX has one.
+        progress: Whether to show progress after two seconds. By default, on a terminal or in a notebook.
+
+    Returns:
+        A `Fit`. Unless its status is "converged", one `FitWarning` is emitted too.
+
+    Raises:
+        ValueError: The input cannot be fitted. The message names the cause.
+    """
+    if nobs is not None and not nobs > 0:
+        raise ValueError(f"`nobs` must be a positive number, not {nobs!r}.")
+    options = DataOptions(predictors, intercept, response, columns, freq_weights, sampling_weights, offset, missing)
+    settings = Settings(optimizer, max_steps, device, progress)
+    with numerics(), serial_blas():
+        result = Fit(solve(set_up(model, data, options, params, fixed), settings), data, nobs)
+    if not result.converged:
+        warnings.warn(result.message, FitWarning, stacklevel=2)
+    return result

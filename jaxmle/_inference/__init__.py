@@ -1,0 +1,1 @@
+"""Estimates, covariances, intervals and predictions, from arrays."""

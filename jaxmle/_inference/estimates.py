@@ -1,0 +1,70 @@
+"""A verdict in the user's terms: which entries are determined, and what stands for the others."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .._likelihood.layout import Layout
+from .._solver.outcome import STATUS_OF, Cause, Verdict
+
+
+class Estimates(NamedTuple):
+    """Axis 0 counts fits. Entries and points include the fixed ones, and are in the user's units."""
+
+    values: np.ndarray  # an entry that is not determined holds its limit, or NaN
+    spread: np.ndarray  # how the entries move along the verdict's `root`; NaN for one that has no error
+    concerned: np.ndarray  # the entries that the message names
+    point: np.ndarray
+    drift: np.ndarray  # from the point toward the limit
+    flat: np.ndarray  # a generic direction in which the log-likelihood does not change
+
+
+def estimates(layout: Layout, verdict: Verdict, transform: np.ndarray | None) -> Estimates:
+    def in_user_units(directions: np.ndarray) -> np.ndarray:
+        whole = layout.expand(directions.mT, fill=0.0).mT
+        return whole if transform is None else transform @ whole
+
+    point = layout.expand(verdict.summit.point)
+    point = point if transform is None else (transform @ point[..., None])[..., 0]
+    values, push = layout.report(point)
+    spread, doubts, cause = push(in_user_units(verdict.root)), verdict.doubts, verdict.cause[:, None]
+    if doubts is None:
+        return Estimates(values, spread, np.zeros(values.shape, bool), point, 0 * point, 0 * point)
+
+    def size(directions: np.ndarray) -> np.ndarray:
+        return np.abs(push(in_user_units(directions))).max(axis=-1)
+
+    free = np.isin(np.arange(values.shape[1]), layout.free_entries)
+    whole = size(doubts.basis)
+    named = size(doubts.basis * doubts.named[..., None]) > 1e-6 * whole
+    weak = free & ~(size(doubts.weak) < 1e-6 * whole) & doubts.weak.any(axis=(1, 2))[:, None]
+    drift = in_user_units(doubts.drift[..., None])
+    heading = np.where(size(doubts.flat) > 1e-6 * whole, 0.0, push(drift)[..., 0])
+    low, high = layout.entry_bounds()
+    limits = np.where(heading > 0, high, np.where(heading < 0, low, np.nan))
+    for part in (part for part in layout.moving if not part.space.elementwise):
+        # Such a space has edges, like a singular matrix, that are at no entry's own limit.
+        entries = layout.entries[part]
+        at_edge = drift[:, layout.coordinates[part], 0].any(axis=1) & ~(weak | named)[:, entries].any(axis=1)
+        weak[at_edge, entries] = True
+        limits[:, entries][~(np.abs(limits - values)[:, entries] < 1e-6)] = np.nan
+
+    unbounded, stopped = cause == Cause.UNBOUNDED, STATUS_OF[cause] == "not_converged"
+    # A threshold that meets the data stays where it is; a scale or a huge value is on its way to a limit.
+    runs_off = named & unbounded & ((np.abs(values) > 1e15) | np.isfinite(low) | np.isfinite(high))
+    concerned = np.where(stopped & (cause != Cause.BLOCKED), _unsettled(layout, verdict, spread) & free, weak | named)
+    spread[weak | named | unbounded | stopped] = np.nan
+    flat = in_user_units(doubts.flat) @ np.cos(np.arange(len(layout.free)))
+    return Estimates(np.where((weak & ~stopped) | runs_off, limits, values), spread, concerned, point, drift[..., 0], flat)
+
+
+def _unsettled(layout: Layout, verdict: Verdict, spread: np.ndarray) -> np.ndarray:
+    """The entries that a Newton step would move most, in standard errors; all if it moves none."""
+    whitened = (verdict.summit.gradient[:, None] @ verdict.root).mT
+    moves = np.abs(spread @ whitened)[..., 0] / np.linalg.norm(spread, axis=-1)
+    return ~(moves < 0.3 * np.nan_to_num(moves).max(axis=1, keepdims=True))
+
+
+def sandwich_filling(root: np.ndarray, products: np.ndarray, total_weight: np.ndarray | float) -> np.ndarray:
+    """M such that spread · M · spreadᵀ is V(Σ w s sᵀ)V. For V itself, M is the identity over the weight."""
+    return root.mT @ products @ root / np.square(total_weight)

@@ -1,0 +1,1 @@
+"""The layout of the parameters, and the derivatives of a block of rows."""

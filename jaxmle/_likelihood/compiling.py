@@ -1,0 +1,55 @@
+"""Compiling with jaxmle's settings, and keeping what was compiled."""
+
+import functools
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+Kept = TypeVar("Kept")
+
+_KEPT = 128
+_kept: OrderedDict[Hashable, Any] = OrderedDict()
+_lock = threading.RLock()
+
+
+def remembered(key: Hashable, make: Callable[[], Kept]) -> Kept:
+    """`make()`, once per key. Only the latest are kept, so a long session does not grow."""
+    with _lock:
+        if key not in _kept:
+            _kept[key] = make()
+            if len(_kept) > _KEPT:
+                _kept.popitem(last=False)
+        _kept.move_to_end(key)
+        return _kept[key]
+
+
+def jit(function: Callable[..., Any], **options: Any) -> Any:
+    """`jax.jit` for a top-level call. XLA's CPU default leaves half of an AVX-512 register unused."""
+    return jax.jit(function, compiler_options={"xla_cpu_prefer_vector_width": 512}, **options)
+
+
+@functools.cache
+def cpu() -> Any:
+    return jax.devices("cpu")[0]
+
+
+def padded(array: Any, size: int) -> Any:
+    """Lengthened with copies of its last row: any other filler could make a derivative NaN."""
+    if len(array) == size:
+        return array
+    full = np.empty((size, *array.shape[1:]), array.dtype)
+    full[: len(array)], full[len(array) :] = array, array[-1]
+    return full
+
+
+def in_blocks(function: Callable[..., Any], arrays: Any, count: int, size: int) -> Any:
+    """`function` of a pytree of rows, called on blocks of one `size`, so that no row count compiles anew."""
+    results = [
+        function(jax.tree.map(lambda array, at=start: padded(array[at : at + size], size), arrays))
+        for start in range(0, count, size)
+    ]
+    return jax.tree.map(lambda *blocks: np.concatenate(blocks)[:count], *results)

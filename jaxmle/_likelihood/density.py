@@ -1,0 +1,119 @@
+"""A model's functions, traced for one row in the coordinates that the solver moves."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .._model import Model, Rule, call
+from .._wording import listing
+from .compiling import remembered
+from .kernel import Kernel
+from .parameters import Part, Tree
+from .program import Program, fingerprint, trace
+
+Shapes = Mapping[str, jax.ShapeDtypeStruct]
+
+
+class Density(NamedTuple):
+    kernel: Kernel
+    products: Mapping[str, str]  # for each part that only enters as `x @ part`, the data argument x
+
+
+def row_shapes(data: Mapping[str, Any], leading: int = 1) -> Shapes:
+    return {name: jax.ShapeDtypeStruct(array.shape[leading:], array.dtype) for name, array in data.items()}
+
+
+def trace_rule(
+    model: Model, rule: Rule, parts: Sequence[Part], trees: Mapping[str, Tree], data: Shapes
+) -> tuple[Program, list[np.ndarray]]:
+    """Its inputs: the data, then each part's coordinates (a constant's value), then what it closes over."""
+
+    def of_row(*arrays: Any) -> Any:
+        values = dict(zip(data, arrays, strict=False))
+        given = dict(zip(parts, arrays[len(data) :], strict=True))
+        natural = {part: each if part.is_constant else part.space.constrain(each) for part, each in given.items()}
+        for name, tree in trees.items():
+            values[name] = tree.build(natural[part] for part in parts if part.parameter == name)
+        for argument, (name, link) in model.link_args.items():
+            part = next(part for part in parts if part.parameter == name)
+            direct = part.space.link == link and not part.is_constant
+            values[argument] = given[part] if direct else link.forward(natural[part])
+        result = call(rule, values)
+        if result is None or isinstance(result, tuple | Mapping):
+            raise ValueError(f"`{model.name}` must return one number per row, but it returns {result!r}.")
+        return jnp.asarray(result)
+
+    shapes = [part.space.value_shape if part.is_constant else part.space.inner_shape for part in parts]
+    return trace(of_row, [*data.values(), *(jax.ShapeDtypeStruct(each, np.float64) for each in shapes)], model.name)
+
+
+def density(
+    model: Model, parts: Sequence[Part], trees: Mapping[str, Tree], data: Shapes
+) -> tuple[Density, list[np.ndarray]]:
+    """The log-density's kernel, and the constants to call it with.
+
+    A function is traced at every fit, since a global variable that it reads may have changed.
+    Only compiling is saved, whenever the equations turn out the same.
+    """
+    roles = tuple((part.name, part.is_constant, part.varies) for part in parts)
+
+    def make() -> tuple[Density, list[np.ndarray]]:
+        program, closed_over = trace_rule(model, _one_number(model, data), parts, trees, data)
+        key = fingerprint(program), tuple(data), roles
+        return remembered(key, lambda: _density(model, program, parts, list(data))), closed_over
+
+    if model.self_contained:
+        found, closed_over = remembered((model, roles, *(part.space for part in parts), *data.items()), make)
+    else:
+        found, closed_over = make()
+    return found, [*(part.pinned for part in parts if part.pinned is not None and part.is_constant), *closed_over]
+
+
+def _one_number(model: Model, data: Shapes) -> Rule:
+    def logpdf(**values: Any) -> Any:
+        result = call(model.logpdf, values)
+        if result is None or isinstance(result, tuple | Mapping):
+            return result
+        result = jnp.asarray(result)
+        if result.size != 1 and not data:
+            raise ValueError(f"`{model.name}` must return one number, but its result has shape {result.shape}. Sum it.")
+        if result.size != 1:
+            shapes = ", ".join(f"`{name}` has shape {each.shape}" for name, each in data.items())
+            raise ValueError(
+                f"`{model.name}` must return one number per row, but its result has shape {result.shape}. "
+                f"It is called with one row at a time, in which {shapes}. Sum over the row's entries if they are "
+                "independent, and pass every array that has a value per row in `data`."
+            )
+        if not jnp.issubdtype(result.dtype, jnp.floating):
+            raise ValueError(f"`{model.name}` must return a real log-density, but its result is {result.dtype}.")
+        return result.reshape(())
+
+    logpdf.__wrapped__ = model.logpdf  # pyright: ignore[reportFunctionMemberAccess]
+    return logpdf
+
+
+def _density(model: Model, program: Program, parts: Sequence[Part], names: list[str]) -> Density:
+    data = dict(zip(names, program.inputs, strict=False))
+    inputs = dict(zip(parts, program.inputs[len(names) :], strict=False))
+    if data and not any(each in program.readers for each in data.values()):
+        raise ValueError(
+            f"`{model.name}` uses none of the data it was given: its result does not depend on {listing(data)}. "
+            "Perhaps it reads a global variable in place of its argument."
+        )
+    by_row, shared, products = [], [], {}
+    for part, variable in inputs.items():
+        if part.varies:
+            by_row.append(variable)
+        elif part.is_constant:
+            continue
+        # `x @ beta` is a linear predictor: BLAS then does the work, and the design can be whitened.
+        elif part.space.is_real and (found := program.product_with(variable, list(data.values()))):
+            products[part.name] = next(name for name, each in data.items() if each is found[0])
+            by_row.append(found[1])
+        else:
+            shared.append(variable)
+    constants = [*(inputs[part] for part in parts if part.is_constant), *program.inputs[len(names) + len(parts) :]]
+    return Density(Kernel(program, data, by_row, shared, constants), products)

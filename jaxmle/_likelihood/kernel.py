@@ -1,0 +1,162 @@
+"""Derivatives of a block of rows, in each row's few linear predictors and in the parameters they share."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from .compiling import jit
+from .program import Program
+
+# "products" are weighted outer products of the rows' scores, in the place of second derivatives.
+Order = Literal["value", "score", "hessian", "products"]
+
+_MOST_NUMBERS = 1 << 24  # in any array that differentiating makes
+
+
+class Derivatives(NamedTuple):
+    """Of the weighted log-likelihood: m predictors, q shared coordinates, n rows. None where not needed."""
+
+    value: Any
+    by_eta: Any = None  # (m, n)
+    by_shared: Any = None  # (q,)
+    eta_eta: Any = None  # (m, m, n)
+    shared_eta: Any = None  # (q, m, n)
+    shared_shared: Any = None  # (q, q)
+
+
+class Kernel:
+    """It knows nothing of designs, so one compiled kernel serves every formula and every row count."""
+
+    def __init__(
+        self,
+        program: Program,
+        data: Mapping[Any, Any],
+        by_row: Sequence[Any],
+        shared: Sequence[Any],
+        constants: Sequence[Any],
+        forward: bool = False,
+    ) -> None:
+        rest = [*by_row, *shared, *constants]
+        used = program.between([*data.values(), *rest], program.outputs).readers
+        self.data = {name: variable for name, variable in data.items() if variable in used}
+        self.program = program.between([*self.data.values(), *rest], program.outputs)
+        self._by_row, self._shared, self._constants = by_row, shared, constants
+        self.predictors, self.shared = (sum(each.aval.size for each in group) for group in (by_row, shared))
+        self.forward = forward or program.uses("while")
+        width = self.program.widest([*self.data.values(), *by_row] if data else shared)
+        self._row_numbers = width * max(self.predictors, self.shared, 1)
+        self.compiled = functools.cache(lambda order: jit(functools.partial(self.derivatives, order)))
+
+    def block_rows(self, most: int) -> int:
+        """A power of two, smaller where rows are heavy."""
+        return min(most, 1 << max(int(math.log2(_MOST_NUMBERS / self._row_numbers)), 0))
+
+    @functools.cached_property
+    def in_forward_mode(self) -> "Kernel":
+        """Slower with many parameters, but a NaN in the unused branch of a `where` does not reach it."""
+        return Kernel(self.program, self.data, self._by_row, self._shared, self._constants, forward=True)
+
+    @functools.cached_property
+    def hoisted(self) -> tuple[Callable[..., dict[Any, Any]], "Kernel"] | None:
+        """A function for the costly terms in the data alone, and a kernel that takes them as data."""
+        terms = self.program.costly_terms(list(self.data.values()), [*self._by_row, *self._shared])
+        if not terms:
+            return None
+        prelude = self.program.between([*self.data.values(), *self._constants], terms)
+
+        def compute(data: Mapping[Any, Any], constants: Sequence[Any]) -> dict[Any, Any]:
+            values = jax.vmap(lambda *row: prelude(*row, *constants))(*(data[name] for name in self.data))
+            return {f"term {at}": value for at, value in enumerate(values)}
+
+        data = {**self.data, **{f"term {at}": term for at, term in enumerate(terms)}}
+        return compute, Kernel(self.program, data, self._by_row, self._shared, self._constants, self.forward)
+
+    @functools.cached_property
+    def compiled_prelude(self) -> Any:
+        return self.hoisted and jit(self.hoisted[0])
+
+    @functools.cached_property
+    def compiled_rows(self) -> Any:
+        """Each row's log-density and its derivatives, for finding the row at fault."""
+
+        def inspect(eta: Any, shared: Any, data: Sequence[Any], constants: Sequence[Any]) -> Any:
+            of = functools.partial(self.rows, data=data, constants=constants)
+            return of(eta, shared), jnp.concatenate(self._along_each(of, eta, shared)).T
+
+        return jit(inspect)
+
+    def rows(self, eta: Any, shared: Any, data: Sequence[Any], constants: Sequence[Any]) -> Any:
+        """The log-density of each row."""
+        common = [*_split(shared, self._shared), *constants]
+        axes = [0] * len(data) + [-1] * len(self._by_row)
+        if not axes:
+            return self.program(*common)[0][None]
+        return jax.vmap(lambda *row: self.program(*row, *common)[0], axes)(*data, *_split(eta, self._by_row))
+
+    def derivatives(
+        self, order: Order, eta: Any, shared: Any, weights: Any, data: Sequence[Any], constants: Sequence[Any]
+    ) -> Derivatives:
+        eta = jnp.zeros((0, len(weights))) if eta is None else eta
+        shared = jnp.zeros(0) if shared is None else shared
+        of = functools.partial(self.rows, data=data, constants=constants)
+
+        def total(eta: Any, shared: Any) -> Any:
+            return jnp.sum(weights * of(eta, shared))
+
+        def first(eta: Any, shared: Any) -> Any:
+            if not self.forward:
+                return jax.value_and_grad(total, (0, 1))(eta, shared)
+            by_eta, by_shared = self._along_each(of, eta, shared)
+            return total(eta, shared), (by_eta * weights, by_shared @ weights)
+
+        if order == "value":
+            return Derivatives(total(eta, shared))
+        if order == "products":
+            a, b = self._along_each(of, eta, shared)
+            value, slopes = total(eta, shared), (a * weights, b @ weights)
+            second = a[:, None] * slopes[0], b[:, None] * slopes[0], (b * weights) @ b.T
+        else:
+            value, slopes = first(eta, shared)
+            second = ()
+        if order == "hessian":
+            (eta_eta, _), (shared_eta, shared_shared) = self._along_each(lambda *at: first(*at)[1], eta, shared)
+            second = eta_eta, shared_eta, shared_shared
+        return Derivatives(*(each if each.size else None for each in (value, *slopes, *second)))
+
+    def _along_each(self, function: Callable[..., Any], eta: Any, shared: Any) -> tuple[Any, Any]:
+        """Derivatives along each predictor, in all rows at once, and along each shared coordinate."""
+
+        def along_eta(unit: Any) -> Any:
+            return jax.jvp(lambda at: function(at, shared), (eta,), (jnp.broadcast_to(unit[:, None], eta.shape),))
+
+        def along_shared(unit: Any) -> Any:
+            return jax.jvp(lambda at: function(eta, at), (shared,), (unit,))
+
+        def each(along: Callable[[Any], Any], count: int, other: Any) -> Any:
+            if count == 0:
+                return jax.tree.map(lambda like: jnp.zeros((0, *like.shape[1:])), other)
+            if count == 1:
+                return jax.tree.map(lambda tangent: tangent[None], along(jnp.ones(1))[1])
+            at_once = max(4 * _MOST_NUMBERS * count // (self._row_numbers * eta.shape[1]), 1)
+            if at_once >= count:
+                return jax.vmap(lambda unit: along(unit)[1])(jnp.eye(count))
+            return jax.lax.map(lambda unit: along(unit)[1], jnp.eye(count), batch_size=at_once)
+
+        if not self.predictors:
+            by_shared = each(along_shared, self.shared, None)
+            return each(along_eta, 0, by_shared), by_shared
+        by_eta = each(along_eta, self.predictors, None)
+        return by_eta, each(along_shared, self.shared, by_eta)
+
+
+def _split(flat: Any, variables: Sequence[Any]) -> list[Any]:
+    pieces, start = [], 0
+    for variable in variables:
+        size = variable.aval.size
+        pieces.append(flat[start : start + size].reshape(variable.aval.shape + flat.shape[1:]))
+        start += size
+    return pieces

@@ -1,0 +1,216 @@
+"""A user's function as a list of JAX equations. All that touches jaxprs is in this file."""
+
+import functools
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend import core
+
+_COSTLY = {"lgamma", "digamma", "log", "log1p", "pow", "erf", "erfc", "erf_inv", "sin", "cos", "while", "scan"}
+
+_TRACING_ADVICE = {
+    jax.errors.TracerBoolConversionError: (
+        "uses Python's `if`, `and`, `or`, `min` or `max` on a parameter or on the data. "
+        "Use jnp.where(condition, a, b), `&`, `|`, jnp.minimum or jnp.maximum."
+    ),
+    jax.errors.TracerArrayConversionError: (
+        "passes a parameter or the data to NumPy or SciPy, which JAX cannot differentiate. "
+        "Use jax.numpy and jax.scipy: jnp.log for np.log, jnp.asarray(table)[i] for table[i]."
+    ),
+    jax.errors.TracerIntegerConversionError: (
+        "uses a parameter or the data as a Python integer, as in range(y) or a_list[y]. "
+        "Index a JAX array instead, or sum over a fixed range with a mask."
+    ),
+    jax.errors.ConcretizationTypeError: (
+        "turns a parameter or the data into a Python number, as float() and the `math` module do. "
+        "Use the functions of jax.numpy."
+    ),
+    jax.errors.NonConcreteBooleanIndexError: "selects by a boolean mask. Use jnp.where(mask, values, 0).",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """Equations from inputs to outputs. It holds no arrays: those that a function closes over are inputs."""
+
+    inputs: tuple[Any, ...]
+    equations: tuple[Any, ...]
+    outputs: tuple[Any, ...]
+
+    def __call__(self, *values: Any) -> list[Any]:
+        known = dict(zip(self.inputs, values, strict=True))
+
+        def read(atom: Any) -> Any:
+            return atom.val if isinstance(atom, core.Literal) else known[atom]
+
+        for equation in self.equations:
+            primitive = equation.primitive
+            results = primitive.bind(*map(read, equation.invars), **primitive.get_bind_params(equation.params))
+            known.update(zip(equation.outvars, results if primitive.multiple_results else [results], strict=True))
+        return [read(atom) for atom in self.outputs]
+
+    def between(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> "Program":
+        """Only the equations that lead from these variables to those."""
+        given, needed, kept = set(inputs), set(_variables(outputs)), []
+        for equation in reversed(self.equations):
+            if any(each in needed and each not in given for each in equation.outvars):
+                kept.append(equation)
+                needed.update(_variables(equation.invars))
+        return Program(tuple(inputs), tuple(reversed(kept)), tuple(outputs))
+
+    @functools.cached_property
+    def readers(self) -> dict[Any, list[Any]]:
+        """The equations that read each variable; None stands for the output."""
+        readers: dict[Any, list[Any]] = {each: [None] for each in _variables(self.outputs)}
+        for equation in self.equations:
+            for each in _variables(equation.invars):
+                readers.setdefault(each, []).append(equation)
+        return readers
+
+    def product_with(self, parameter: Any, vectors: Sequence[Any]) -> tuple[Any, Any] | None:
+        """If `parameter` is only ever used as `parameter @ vector`, that vector and the product."""
+        readers = self.readers.get(parameter, [])
+        if len(readers) != 1 or readers[0] is None or readers[0].primitive.name != "dot_general":
+            return None
+        (equation,) = readers
+        side = int(equation.invars[1] is parameter)
+        vector = equation.invars[1 - side]
+        contracted, batched = equation.params["dimension_numbers"]
+        fits = tuple(contracted[side]) == (parameter.aval.ndim - 1,) and not batched[side]
+        is_row = any(vector is each for each in vectors) and vector.aval.ndim == 1
+        return (vector, equation.outvars[0]) if fits and is_row and parameter.aval.ndim <= 2 else None
+
+    def costly_terms(self, data: Sequence[Any], parameters: Sequence[Any]) -> list[Any]:
+        """Numbers that are slow to compute and depend on the data alone, such as log y!."""
+        moving, from_data, costly = set(parameters), set(data), set()
+        for equation in self.equations:
+            read = _variables(equation.invars)
+            if any(each in moving for each in read):
+                moving.update(equation.outvars)
+            elif any(each in from_data for each in read):
+                from_data.update(equation.outvars)
+                names = {each.primitive.name for each in _nested([equation])}
+                if names & _COSTLY or any(each in costly for each in read):
+                    costly.update(equation.outvars)
+        found = [
+            equation
+            for equation in self.equations
+            if any(
+                each in costly and any(user is None or user.outvars[0] in moving for user in self.readers[each])
+                for each in equation.outvars
+                if each in self.readers
+            )
+        ]
+        # An equation is skipped only when all its results are given.
+        return [each for one in found if all(not out.aval.shape for out in one.outvars) for each in one.outvars]
+
+    def widest(self, sources: Sequence[Any]) -> int:
+        """The size of the largest array that depends on the `sources`."""
+        reached = set(sources)
+        for equation in self.equations:
+            if any(each in reached for each in _variables(equation.invars)):
+                reached.update(each for inner in _nested([equation]) for each in inner.outvars)
+        return max([1, *(getattr(each.aval, "size", 1) for each in reached)])
+
+    def uses(self, *primitives: str) -> bool:
+        return any(equation.primitive.name in primitives for equation in _nested(self.equations))
+
+
+def trace(function: Callable[..., Any], arguments: Sequence[Any], name: str) -> tuple[Program, list[np.ndarray]]:
+    """`function` of a flat list of arrays, and the arrays it closes over, which become its last inputs."""
+    try:
+        closed = jax.make_jaxpr(function)(*arguments)
+    except tuple(_TRACING_ADVICE) as error:
+        advice = next(text for kind, text in _TRACING_ADVICE.items() if isinstance(error, kind))
+        raise ValueError(f"`{name}` {advice}") from error
+    except (TypeError, IndexError) as error:
+        raise ValueError(f"`{name}` failed on one row of the data: {error}") from error
+    jaxpr = closed.jaxpr
+    inputs = (*jaxpr.invars, *jaxpr.constvars)
+    program = Program(inputs, tuple(jaxpr.eqns), tuple(jaxpr.outvars)).between(inputs, jaxpr.outvars)
+    _refuse_narrow_floats(program, name)
+    # Copies: JAX remembers by identity which precision it last saw an array in.
+    return program, [each if isinstance(each, jax.core.Tracer) else np.array(each) for each in closed.consts]
+
+
+def _refuse_narrow_floats(program: Program, name: str) -> None:
+    for equation in _nested(program.equations):
+        for atom in (*equation.invars, *equation.outvars):
+            dtype = getattr(atom.aval, "dtype", None)
+            if dtype is not None and jax.dtypes.issubdtype(dtype, np.floating) and dtype.itemsize < 8:
+                raise ValueError(
+                    f"`{name}` computes with {dtype} (in `{equation.primitive.name}`), which would cost digits "
+                    "unnoticed. Constants and arrays made with jax.numpy outside the function are float32: "
+                    "make them with `numpy` or `math`, in float64. Cast booleans with `.astype(float)`. If a "
+                    "NumPy array was used by a float32 jit before, call jax.clear_caches()."
+                )
+
+
+def fingerprint(program: Program) -> Any:
+    """Equal for programs that compute the same thing, whichever function object they came from."""
+    key = _describe(program.inputs, program.equations, program.outputs)
+    if not program.uses("custom_jvp_call", "custom_vjp_call"):
+        return key
+
+    # Custom derivative rules are opaque functions: only differentiating shows what they do.
+    def pull_back(*values: Any) -> Any:
+        outputs, pullback = jax.vjp(program, *values)
+        return [each for each in pullback(outputs) if each.dtype != jax.dtypes.float0]
+
+    shapes = [jax.ShapeDtypeStruct(each.aval.shape, each.aval.dtype) for each in program.inputs]
+    try:
+        return key, _describe_value(jax.make_jaxpr(pull_back)(*shapes))
+    except (ValueError, TypeError, NotImplementedError):  # no reverse mode, so never taken for another
+        return program
+
+
+def _describe(inputs: Sequence[Any], equations: Sequence[Any], outputs: Sequence[Any]) -> Any:
+    numbers: dict[Any, int] = {}
+
+    def name(atom: Any) -> Any:
+        if isinstance(atom, core.Literal):
+            return _describe_value(np.asarray(atom.val))
+        return numbers.setdefault(atom, len(numbers))
+
+    def options(equation: Any) -> Any:
+        rules = equation.primitive.name.startswith("custom_")
+        items = sorted(equation.params.items())
+        return tuple(_describe_value(value) for key, value in items if not rules or key == "call_jaxpr")
+
+    return (
+        tuple((name(each), each.aval) for each in inputs),
+        tuple((each.primitive, *map(name, [*each.invars, *each.outvars]), options(each)) for each in equations),
+        tuple(map(name, outputs)),
+    )
+
+
+def _describe_value(value: Any) -> Any:
+    if hasattr(value, "eqns"):
+        jaxpr = getattr(value, "jaxpr", value)
+        consts = tuple(_describe_value(np.asarray(each)) for each in getattr(value, "consts", ()))
+        return _describe([*jaxpr.constvars, *jaxpr.invars], jaxpr.eqns, jaxpr.outvars), consts
+    if isinstance(value, np.ndarray):
+        content = value.tobytes()
+        return value.dtype, value.shape, content if len(content) < 64 else hashlib.sha256(content).digest()
+    if isinstance(value, tuple | list):
+        return tuple(map(_describe_value, value))
+    try:
+        hash(value)
+    except TypeError:
+        return repr(value)
+    return value
+
+
+def _variables(atoms: Sequence[Any]) -> list[Any]:
+    return [atom for atom in atoms if not isinstance(atom, core.Literal)]
+
+
+def _nested(equations: Sequence[Any]) -> Iterator[Any]:
+    for equation in equations:
+        yield equation
+        for inner in core.jaxprs_in_params(equation.params):
+            yield from _nested(inner.eqns)

@@ -1,0 +1,78 @@
+"""Starting points: the user's values first, then the model's rule, then each space's own start."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._model import Model, call
+from .._wording import choices
+from .layout import Layout
+from .parameters import Part
+
+
+def _level(layout: Layout, part: Part, value: Any, levels: Sequence[Any], xp: Any, shift: Any = 0.0) -> Any:
+    """The coordinates that give every row `value`. `levels` are coefficients that make each design 1."""
+    inner = xp.asarray(part.space.unconstrain(value))
+    if not part.varies:
+        return inner.reshape((*value.shape[: value.ndim - len(part.shape)], -1))
+    leading = value.shape[: value.ndim - len(part.space.value_shape)]
+    return ((inner[..., None] - shift) * levels[layout.term_parts.index(part)]).reshape((*leading, -1))
+
+
+def given_start(layout: Layout, levels: Sequence[np.ndarray], per_fit: Mapping[str, Any] | None = None) -> np.ndarray:
+    """The point that the user chose, with NaN where they did not. `per_fit` values add a leading axis."""
+    per_fit = per_fit or {}
+    leading = next((value.shape[:1] for value in per_fit.values()), ())
+    point = np.full((*leading, layout.size), np.nan)
+    for part in layout.moving:
+        value, own_axes = (per_fit[part.name], 1) if part.name in per_fit else (part.start, 0)
+        if value is not None:
+            is_coefficients = part.columns is not None and value.shape[own_axes:] == part.shape
+            point[..., layout.coordinates[part]] = (
+                value.reshape((*value.shape[:own_axes], -1))
+                if is_coefficients
+                else _level(layout, part, value, levels, np)
+            )
+    return np.where(np.isnan(layout.pinned), point, layout.pinned)
+
+
+def default_start(layout: Layout, levels: Sequence[np.ndarray]) -> np.ndarray:
+    """Each space's own start, or else the middle of its link scale."""
+    point = np.zeros(layout.size)
+    for part in layout.moving:
+        if part.space.start is not None and part.start is None:
+            value = np.broadcast_to(np.asarray(part.space.start, float), part.space.value_shape)
+            point[layout.coordinates[part]] = _level(layout, part, value, levels, np)
+    return point
+
+
+def guessed_start(
+    model: Model, layout: Layout, data: Mapping[str, Any], offsets: Sequence[Any], levels: Sequence[Any], xp: Any
+) -> Any:
+    """The point that the model's rule gives for these rows, not finite where it gives none."""
+    guesses = call(model.start, data) if model.start else {}
+    for name in guesses:
+        if name not in layout.trees:
+            known = choices(name, layout.trees, "parameters")
+            raise ValueError(f"The start rule of `{model.name}` gives `{name}`, which is no parameter. {known}")
+    values = {
+        part: value
+        for name, guess in guesses.items()
+        for part, value in zip(
+            [part for part in layout.parts if part.parameter == name], layout.trees[name].arrays(guess), strict=True
+        )
+    }
+    shifts = {part: each.mean() for part, each in zip(layout.term_parts, offsets, strict=True) if each is not None}
+
+    def inner(part: Part) -> Any:
+        if part not in values:
+            return np.full(part.size, np.nan)
+        value = xp.broadcast_to(xp.asarray(values[part], float), part.space.value_shape)
+        return _level(layout, part, value, levels, xp, shifts.get(part, 0.0))
+
+    return xp.concatenate([inner(part) for part in layout.coordinates])
+
+
+def first_finite(given: Any, guessed: Any, default: Any, xp: Any) -> Any:
+    return xp.where(xp.isnan(given), xp.where(xp.isfinite(guessed), guessed, default), given)

@@ -1,0 +1,89 @@
+"""From a block's derivatives to its sums in the coefficients: Xᵀg and XᵀWX, for NumPy and for JAX."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+
+from .kernel import Derivatives, Kernel, Order
+
+
+class Term(NamedTuple):
+    """`components` linear predictors on one design of `width` columns."""
+
+    components: int
+    width: int
+
+
+class Block(NamedTuple):
+    """Some rows. There is a design and an offset (or None) for each term."""
+
+    data: Sequence[Any]
+    designs: Sequence[Any]
+    offsets: Sequence[Any]
+    weights: Any
+
+
+@dataclass(frozen=True)
+class TracedDesign:
+    """The products of `Design`, in JAX. Rows run along the last axis, where they vectorize."""
+
+    columns: Any
+
+    def times(self, coefficients: Any) -> Any:
+        if len(self.columns) > 16:
+            return coefficients @ self.columns
+        return sum(coefficients[:, j, None] * column for j, column in enumerate(self.columns))
+
+    def weigh(self, weights: Any) -> Any:
+        return weights @ self.columns.T
+
+    def gram(self, weights: Any, other: "TracedDesign") -> Any:
+        return (self.columns * weights) @ other.columns.T
+
+
+def linear_predictors(terms: Sequence[Term], block: Block, point: Any, xp: Any) -> tuple[Any, Any]:
+    """The rows' predictors and the shared coordinates at `point`; None where there are none."""
+    etas, start = [], 0
+    for term, design, offset in zip(terms, block.designs, block.offsets, strict=True):
+        end = start + term.components * term.width
+        eta = design.times(point[start:end].reshape(term))
+        etas.append(eta if offset is None else eta + offset)
+        start = end
+    return _join(etas, 0, xp) if etas else None, point[start:] if start < len(point) else None
+
+
+def block_sums(
+    terms: Sequence[Term], block: Block, point: Any, differentiate: Callable[[Any, Any], Derivatives], xp: Any
+) -> list[Any]:
+    """The log-likelihood, then its gradient and its Hessian as far as `differentiate` goes."""
+    found = differentiate(*linear_predictors(terms, block, point, xp))
+    if found.by_eta is None:
+        return [each for each in (found.value, found.by_shared, found.shared_shared) if each is not None]
+    designs = [design for term, design in zip(terms, block.designs, strict=True) for _ in range(term.components)]
+    gradient = [design.weigh(found.by_eta[a : a + 1])[0] for a, design in enumerate(designs)]
+    gradient = _join(gradient if found.by_shared is None else [*gradient, found.by_shared], 0, xp)
+    if found.eta_eta is None:
+        return [found.value, gradient]
+    lower = [[left.gram(found.eta_eta[a, b], designs[b]) for b in range(a + 1)] for a, left in enumerate(designs)]
+    if found.shared_eta is not None:
+        lower.append([*(each.weigh(found.shared_eta[:, a]) for a, each in enumerate(designs)), found.shared_shared])
+    rows = [_join([*row, *(below[a].T for below in lower[a + 1 :])], 1, xp) for a, row in enumerate(lower)]
+    return [found.value, gradient, _join(rows, 0, xp)]
+
+
+def traced_sums(
+    kernel: Kernel, terms: Sequence[Term], order: Order, point: Any, block: Block, constants: Sequence[Any]
+) -> list[Any]:
+    """`block_sums` in JAX. The designs are arrays of columns by rows."""
+    block = block._replace(designs=[TracedDesign(columns) for columns in block.designs])
+    differentiate = functools.partial(
+        kernel.derivatives, order, weights=block.weights, data=block.data, constants=constants
+    )
+    return block_sums(terms, block, point, differentiate, jnp)
+
+
+def _join(arrays: list[Any], axis: int, xp: Any) -> Any:
+    return arrays[0] if len(arrays) == 1 else xp.concatenate(arrays, axis=axis)

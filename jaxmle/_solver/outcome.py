@@ -1,0 +1,91 @@
+"""Where a climb ended, and what that point turned out to be. Axis 0 of every array counts fits."""
+
+import enum
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .newton import NewtonState
+
+STATUSES = ("converged", "unbounded", "separation", "boundary", "not_identified", "not_converged", "invalid_data")
+
+
+class Cause(enum.IntEnum):
+    MAXIMUM = 0
+    DIFFERENCED = enum.auto()  # a maximum, with the information from differences of the score
+    UNBOUNDED = enum.auto()
+    SEPARATED = enum.auto()
+    AT_LIMIT = enum.auto()  # of a parameter's space
+    AT_EDGE = enum.auto()  # of the support
+    FLAT = enum.auto()
+    OUT_OF_STEPS = enum.auto()
+    STALLED = enum.auto()
+    SADDLE = enum.auto()
+    BLOCKED = enum.auto()  # by an edge of the support that several parameters move
+    ROUGH = enum.auto()
+    INVALID = enum.auto()
+
+
+_STATUS_NAMES = {
+    Cause.MAXIMUM: "converged",
+    Cause.DIFFERENCED: "converged",
+    Cause.UNBOUNDED: "unbounded",
+    Cause.SEPARATED: "separation",
+    Cause.AT_LIMIT: "boundary",
+    Cause.AT_EDGE: "boundary",
+    Cause.FLAT: "not_identified",
+    Cause.INVALID: "invalid_data",
+}
+STATUS_OF = np.array([_STATUS_NAMES.get(cause, "not_converged") for cause in Cause], dtype=object)
+
+
+class Summit(NamedTuple):
+    """The end of a climb. The loss is minus the mean log-likelihood of `count` observations."""
+
+    point: np.ndarray
+    value: np.ndarray
+    gradient: np.ndarray
+    hessian: np.ndarray
+    peak: np.ndarray
+    count: np.ndarray
+    steps: np.ndarray
+    done: np.ndarray  # the solver stopped by itself
+
+    @staticmethod
+    def of(state: NewtonState) -> "Summit":
+        """From a state with the fits along its last axis, or with a single fit."""
+        single = state.point.ndim == 1
+        fields = (np.asarray(getattr(state, name)) for name in Summit._fields)
+        return Summit(*(each[None] if single else np.moveaxis(each, -1, 0) for each in fields))
+
+
+class Doubts(NamedTuple):
+    """What is not determined. The matrices hold directions as columns, and zeros in the other columns."""
+
+    basis: np.ndarray  # all directions, on a common scale
+    weak: np.ndarray  # those in which the log-likelihood no longer curves
+    flat: np.ndarray  # those in which it never did
+    drift: np.ndarray  # the way to the limit
+    named: np.ndarray  # coordinates at an edge, or running away
+
+
+class Verdict(NamedTuple):
+    summit: Summit
+    cause: np.ndarray
+    root: np.ndarray  # RRᵀ inverts the Hessian in the directions that are determined
+    doubts: Doubts | None = None
+
+
+def select(arrays: Any, which: Any) -> Any:
+    """Some of the fits in a tuple of arrays, or of such tuples."""
+    if isinstance(arrays, tuple):
+        return type(arrays)(*(select(each, which) for each in arrays))
+    return None if arrays is None else arrays[which]
+
+
+def assign(arrays: Any, which: Any, values: Any) -> None:
+    for array, value in zip(arrays, values, strict=True):
+        if isinstance(array, tuple):
+            assign(array, which, value)
+        else:
+            array[which] = value

@@ -1,0 +1,138 @@
+"""What a point is when `certify` could not vouch for it, found from the sums alone, for any model."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from .newton import ENDLESS, PROBE, at_rounding
+from .outcome import Cause, Doubts, Summit, Verdict, assign, select
+from .probes import Evaluate, Site
+
+# (which fits, their starts, the coordinates to hold still, the steps already taken) -> where they end
+Climb = Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray], Summit]
+
+_ROUNDS = 8
+
+
+class Kinds(NamedTuple):
+    """Flags by coordinate."""
+
+    unitless: np.ndarray
+    coefficients: np.ndarray
+
+
+def settle(evaluate: Evaluate, climb: Climb | None, summit: Summit, start: np.ndarray, kinds: Kinds) -> Verdict:
+    """Judge each summit. Where that shows a way on, from a saddle or along an edge, `climb` again."""
+    which = np.arange(len(start))
+    sides = np.zeros_like(start)
+    verdict, onward, sides = _judge(evaluate, summit, start, sides, kinds)
+    for _ in range(_ROUNDS if climb else 0):
+        going = np.isfinite(onward).all(axis=1) & verdict.summit.done[which]
+        if climb is None or not going.any():
+            break
+        which, sides, before = which[going], sides[going], select(verdict.summit, which[going])
+        summit = climb(which, onward[going], sides != 0, before.steps)
+        summit = summit._replace(peak=np.maximum(summit.peak, before.peak))
+        among = lambda some, points, order, which=which: evaluate(which[some], points, order)  # noqa: E731
+        latest, onward, sides = _judge(among, summit, start[which], sides, kinds)
+        assign(verdict, which, latest)
+    return verdict
+
+
+def _judge(
+    evaluate: Evaluate, summit: Summit, start: np.ndarray, sides: np.ndarray, kinds: Kinds
+) -> tuple[Verdict, np.ndarray, np.ndarray]:
+    """The verdict; where to go on from (NaN if nowhere); and the walls that coordinates then lean on."""
+    held = sides != 0
+    site = Site(evaluate, summit, start, held, kinds.unitless)
+    running = _running_away(summit, start, held, kinds.unitless)
+    bounded = ~running.any(axis=1)
+    weak = site.weak_directions(bounded)
+    root, hessian = site.root(weak), site.hessian
+    level = bounded & site.is_level(root, weak)
+    cause = np.where(summit.done, Cause.STALLED, Cause.OUT_OF_STEPS)
+
+    bent = bounded & summit.done & (site.spectrum[:, 0] < -1e-9)
+    ladder = [sign * 8.0**power * site.basis[..., 0] for power in range(-1, 4) for sign in (1, -1)]
+    move = site.best_move(bent, ladder)
+    saddle = move.any(axis=1) | (site.spectrum[:, 0] < -1e-4)
+    cause[level & saddle] = Cause.SADDLE
+    level &= ~saddle
+
+    loose = level & weak.any(axis=1)
+    drift, flat, back = _limit(site, loose, weak, start)
+    cause[loose] = np.where(drift.any(axis=1), Cause.AT_LIMIT, Cause.FLAT)[loose]
+    cause[((drift != 0) & kinds.coefficients).any(axis=1)] = Cause.SEPARATED
+    cause[back.any(axis=1)] = Cause.STALLED
+    move += back
+
+    firm = level & ~loose
+    sound = site.agrees(firm, hessian, root, [PROBE, 100 * PROBE, PROBE / 100]) | (firm & held.all(axis=1))
+    cause[firm] = np.where(sound, Cause.MAXIMUM, Cause.ROUGH)[firm]
+    if (suspect := firm & ~sound & ~held.any(axis=1)).any():
+        other_hessian, other_root = site.differenced(suspect, root)
+        mended = site.agrees(suspect & site.is_level(other_root, weak), other_hessian, other_root, [3 * PROBE])
+        cause[mended], root[mended], hessian[mended] = Cause.DIFFERENCED, other_root[mended], other_hessian[mended]
+
+    # An edge that one coordinate meets alone is held while the others climb on.
+    walls, near = site.walls(bounded & ~level & summit.done)
+    blocked = (walls != 0).sum(axis=1)
+    spike = (site.rise(blocked > 0, -1e4 * near * walls) > 0.1)[:, None] & (walls != 0)
+    leaning = (blocked == 1) & ~spike.any(axis=1)
+    released = held & (summit.gradient * sides > 0)
+    cause[blocked > 0] = Cause.BLOCKED
+    cause[held.any(axis=1) & np.isin(cause, [Cause.MAXIMUM, Cause.FLAT])] = Cause.AT_EDGE
+    cause[released.any(axis=1)] = Cause.STALLED
+    running |= spike
+    cause[running.any(axis=1)] = Cause.UNBOUNDED
+
+    goes_on = (move.any(axis=1) | leaning | released.any(axis=1)) & (cause != Cause.UNBOUNDED)
+    named = np.where((cause == Cause.UNBOUNDED)[:, None], running, held | (walls != 0))
+    drift = np.where(running, summit.point - start, drift)
+    count = summit.count[:, None, None]
+    summit = summit._replace(hessian=np.where(held[:, None] | held[..., None], summit.hessian, hessian / count))
+    doubts = Doubts(site.basis, site.basis * (weak & loose[:, None])[:, None], flat, drift, named)
+    verdict = Verdict(Summit(*map(np.array, summit)), cause, root * np.sqrt(count), doubts)
+    return verdict, np.where(goes_on[:, None], summit.point + move, np.nan), sides * ~released + walls * leaning[:, None]
+
+
+def _running_away(summit: Summit, start: np.ndarray, held: np.ndarray, unitless: np.ndarray) -> np.ndarray:
+    """Coordinates along which the log-likelihood grew until the numbers gave out."""
+    point, drift = summit.point, summit.point - start
+    slope = -summit.count[:, None] * summit.gradient
+    pushing = np.where(unitless, (np.abs(drift) > 60) & (slope * np.sign(drift) > 0.1), np.abs(point) > 1e100)
+    pushing &= (summit.done[:, None] | (np.abs(drift) > 200)) & (unitless | (slope * point > 0.1))
+    exact = at_rounding(np.abs(np.diagonal(summit.hessian, axis1=1, axis2=2)), point) & ~held & summit.done[:, None]
+    endless = (summit.value < -ENDLESS)[:, None] & (np.abs(drift) >= 1e-3 * np.abs(drift).max(axis=1, keepdims=True))
+    signs = pushing | exact | endless
+    # A scale that collapsed is the cause; the locations that it then pins down are not.
+    collapsed = unitless & (np.abs(drift) > 15) & signs.any(axis=1, keepdims=True)
+    return np.where(collapsed.any(axis=1, keepdims=True), collapsed, signs)
+
+
+def _limit(site: Site, asked: np.ndarray, weak: np.ndarray, start: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Tell directions that have faded on the way to a limit from those that were always flat.
+
+    Returns the way to the limit, the flat directions, and a move to a better point if one turns up.
+    """
+    drift, better = np.zeros_like(start), np.zeros_like(start)
+    for origin in (start, 0.0):  # the start may itself be far out, but a link saturates away from 0
+        way = site.project(site.point - origin, weak)
+        behind = site.rise(asked & ~drift.any(axis=1) & ~better.any(axis=1), -way)
+        curved = np.abs(behind) > 100 * site.noise
+        better += site.best_move(curved, [-share * way for share in (0.5, 0.75, 0.9, 1.0)])
+        curved &= ~better.any(axis=1)
+        fading = site.rise(curved, 0.3 * way) < np.minimum(1e-3 * behind, 0.01) + site.noise
+        drift[fading] = way[fading]
+    fading, several = drift.any(axis=1), weak.sum(axis=1) > 1
+    flat = np.where(fading[:, None, None], site.always_flat(fading & several, weak, -drift), site.basis * weak[:, None])
+
+    # A coordinate diverges only if putting it back costs something; others just wandered.
+    extent = np.abs(drift) / site.unit
+    moved = extent > 1e-5 * extent.max(axis=1, keepdims=True)
+    needed = np.zeros_like(moved)
+    for j in np.flatnonzero(moved[several].any(axis=0)):
+        alone = drift * (np.arange(drift.shape[1]) == j)
+        needed[:, j] = site.rise(moved[:, j] & several, -alone) > site.noise
+    return drift * np.where(needed.any(axis=1, keepdims=True), needed, moved), flat * asked[:, None, None], better

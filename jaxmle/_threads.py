@@ -1,0 +1,93 @@
+"""A thread per core, each computing in float64, with BLAS kept from starting threads of its own."""
+
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+_pool = ThreadPoolExecutor(max(CORES, 8), thread_name_prefix="jaxmle")
+_blas = functools.cache(lambda: ThreadpoolController().select(user_api="blas"))
+_blas_lock = threading.Lock()
+_blas_limits: list[Any] = []
+
+
+@contextmanager
+def numerics() -> Iterator[None]:
+    """float64 in this thread only. NumPy stays quiet, since trial points overflow as a matter of course."""
+    with jax.enable_x64(True), np.errstate(all="ignore"):
+        yield
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """The limit is process-wide, so the first call in sets it and the last one out restores it."""
+    with _blas_lock:
+        _blas_limits.append(_blas_limits[0] if _blas_limits else _blas().limit(limits=1))
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            limit = _blas_limits.pop()
+            if not _blas_limits:
+                limit.restore_original_limits()
+
+
+def _together(work: Callable[[int, threading.Event], Result], workers: int) -> list[Result]:
+    """Run `work` once per worker. The caller is one of them, so Ctrl-C lands at once and stops the rest."""
+    stop = threading.Event()
+
+    def run(worker: int) -> Result:
+        try:
+            with numerics():
+                return work(worker, stop)
+        except BaseException:
+            stop.set()
+            raise
+
+    others = [_pool.submit(run, worker) for worker in range(1, workers)]
+    try:
+        return [run(0), *(future.result() for future in others)]
+    finally:
+        stop.set()
+        wait(others)
+
+
+def for_each(task: Callable[[Item, int], None], items: Sequence[Item], workers: int = CORES) -> None:
+    """Call `task(item, worker)` on every item; each worker takes the next one when it is free."""
+    queue = iter(items)
+
+    def work(worker: int, stop: threading.Event) -> None:
+        for item in queue:
+            if not stop.is_set():
+                task(item, worker)
+
+    _together(work, min(workers, len(items)))
+
+
+def add_up(task: Callable[[Item], Sequence[Any]], items: Sequence[Item], workers: int = CORES) -> list[Any]:
+    """Sum the tuples that `task` returns, always in the same order, so that results repeat exactly."""
+    if len(items) == 1:
+        return list(task(items[0]))
+    workers = min(workers, len(items))
+
+    def work(worker: int, stop: threading.Event) -> list[Any]:
+        share = (task(item) for item in items[worker::workers] if not stop.is_set())
+        return functools.reduce(_add, share, [])
+
+    return functools.reduce(_add, _together(work, workers))
+
+
+def _add(total: Sequence[Any], more: Sequence[Any]) -> list[Any]:
+    return [a + b for a, b in zip(total, more, strict=True)] if total else list(more)
