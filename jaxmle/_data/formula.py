@@ -1,5 +1,9 @@
 """Formulas, built by formulaic, behind the checks that it leaves out."""
 
+import ast
+import builtins
+import functools
+import re
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
@@ -22,11 +26,8 @@ class Formula:
 
     text: str
     terms: Any
+    variables: tuple[str, ...]  # the columns that the terms read
     left: Any = None
-
-    @property
-    def variables(self) -> list[str]:
-        return sorted(map(str, self.terms.required_variables))
 
     @property
     def bare_variables(self) -> set[str]:
@@ -38,8 +39,8 @@ class Formula:
         return any(each.eval_method.value == "python" for term in self.terms for each in term.factors)
 
 
-def parse(text: str, available: Sequence[Any]) -> Formula:
-    """`available` are the columns that a dot stands for."""
+def parse(text: str, available: Sequence[Any], columns: Sequence[Any] | None = None) -> Formula:
+    """`available` are the columns that a dot stands for, if those are not all the `columns`."""
     # Imported on first use: formulaic takes a third of a second to load.
     import formulaic
     from formulaic.parser.algos.tokenize import tokenize
@@ -59,11 +60,49 @@ def parse(text: str, available: Sequence[Any]) -> Formula:
     left, right = getattr(parsed, "lhs", None), getattr(parsed, "rhs", parsed)
     if not isinstance(right, formulaic.SimpleFormula) or isinstance(left, tuple):
         raise ValueError(f"The formula {text!r} has a `|`. Give each parameter a formula of its own, in a dict.")
-    if left is None:
-        return Formula(text, right)
-    response = Formula(text, left)
-    plain = len(left) == 1 and len(left[0].factors) == 1 and not response.calls_python
-    return Formula(text, right, left[0].factors[0].expr if plain else response)
+    if not len(right):
+        raise ValueError(f"The formula {text!r} has no terms. Write `~ 1` for a constant, or use `fixed`.")
+    columns = available if columns is None else columns
+    response: Any = None if left is None else Formula(text, left, _variables(left, columns))
+    if left is not None and len(left) == 1 and len(left[0].factors) == 1 and not response.calls_python:
+        response = left[0].factors[0].expr
+    formula = Formula(text, right, _variables(right, columns), response)
+    if isinstance(response, str) and response in formula.bare_variables:
+        raise ValueError(f"{listing([response])} is on both sides of {text!r}. Take it off the right side.")
+    return formula
+
+
+def _variables(terms: Any, columns: Sequence[Any]) -> tuple[str, ...]:
+    """formulaic's own list misses the x of center(x), columns named like a transform, and names with a dot."""
+    found = set()
+    for factor in (each for term in terms for each in term.factors):
+        if factor.eval_method.value == "lookup":
+            found.add(factor.expr)
+        elif factor.eval_method.value == "python":
+            found |= _read_by(factor.expr, columns)
+    return tuple(sorted(found))
+
+
+def _read_by(expression: str, columns: Sequence[Any]) -> set[str]:
+    from formulaic.transforms import TRANSFORMS
+
+    # Text in quotes stays as it is; a name in backticks becomes Q("name").
+    pattern = r"""('[^']*'|"[^"]*")|`([^`]*)`"""
+    code = re.sub(pattern, lambda match: match[1] or f"Q({match[2]!r})", expression)
+    nodes = list(ast.walk(ast.parse(code.strip(), mode="eval")))
+    calls = {node.func: node.args for node in nodes if isinstance(node, ast.Call)}
+    found, local = set(), {node.arg for node in nodes if isinstance(node, ast.arg)}
+    for node in (node for node in nodes if isinstance(node, ast.Name)):
+        if node in calls:
+            if node.id == "offset":
+                raise ValueError(f"A formula cannot hold {listing([expression])}. Pass `offset=` to `fit` instead.")
+            if node.id == "Q":
+                found |= {each.value for each in calls[node] if isinstance(each, ast.Constant)}
+        elif isinstance(node.ctx, ast.Store):
+            local.add(node.id)
+        elif node.id in columns or not (node.id in TRANSFORMS or hasattr(builtins, node.id)):
+            found.add(node.id)
+    return found - local
 
 
 @dataclass(frozen=True)
@@ -74,7 +113,7 @@ class FormulaCoding:
     spec: Any
     levels: Mapping[str, pd.Index]
     drops_intercept: bool
-    witness: tuple[Mapping[str, Column], Design] | None  # one row of the data, and how it was coded
+    witnesses: Sequence[tuple[Mapping[str, Column], Design]]  # single rows of the data, and how they were coded
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -82,13 +121,12 @@ class FormulaCoding:
 
     @property
     def variables(self) -> list[str]:
-        return self.formula.variables
+        return list(self.formula.variables)
 
     def design(self, columns: Mapping[str, Column], count: int) -> Design:
         """The design of new rows."""
-        if self.witness is not None:
-            alone = self._build(self.witness[0], 1).dense()
-            if not np.allclose(alone, self.witness[1].dense(), rtol=1e-9, atol=1e-12, equal_nan=True):
+        for row, coded in self.witnesses:
+            if not np.allclose(self._build(row, 1).dense(), coded.dense(), rtol=1e-9, atol=1e-12, equal_nan=True):
                 raise ValueError(
                     f"A term of {self.formula.text!r} depends on the other rows, so new rows cannot be coded "
                     "as the fit's were. Use center(x) or scale(x), or compute that column beforehand."
@@ -125,9 +163,11 @@ def learn(
         for name, column in columns.items()
         if isinstance(column, pd.Categorical) and not holds_dates(column)
     }
-    design, last = _design(matrix, drops), [count - 1]
-    witness = {name: column[last] for name, column in columns.items()}, design.take(last)
-    return FormulaCoding(formula, spec, levels, drops, witness if formula.calls_python else None), design
+    design = _design(matrix, drops)
+    # Three, since a row that holds a column's maximum or mean cannot show that a term reads it.
+    picks = [[0], [count // 2], [count - 1]] if formula.calls_python else []
+    witnesses = [({name: column[at] for name, column in columns.items()}, design.take(at)) for at in picks]
+    return FormulaCoding(formula, spec, levels, drops, witnesses), design
 
 
 def _as_factor(column: Column, name: str, formula: Formula) -> Column:
@@ -157,23 +197,39 @@ def _as_factor(column: Column, name: str, formula: Formula) -> Column:
 def _matrix(source: Any, formula: Formula, columns: Mapping[str, Column], count: int) -> Any:
     from formulaic.errors import DataMismatchWarning, FormulaicError
 
-    frame = pd.DataFrame(
-        {name: _series(column, name) for name, column in columns.items()}, pd.RangeIndex(count), copy=False
-    )
+    series = {name: _series(column, name, formula) for name, column in columns.items()}
+    frame = pd.DataFrame(series, pd.RangeIndex(count), copy=False)
+    build = functools.partial(source.get_model_matrix, frame, context={}, output="numpy")
     try:
         with warnings.catch_warnings() if formula.calls_python else nullcontext():
-            if formula.calls_python:
-                # Otherwise C(x) codes a level that it does not know as the baseline.
-                warnings.simplefilter("error", DataMismatchWarning)
-            return source.get_model_matrix(frame, context={}, output="numpy", na_action="ignore")
+            if not formula.calls_python:
+                return build(na_action="ignore")
+            # Otherwise C(x) codes a level that it does not know as the baseline.
+            warnings.simplefilter("error", DataMismatchWarning)
+            matrix = build(na_action="drop")
+            return matrix if len(matrix) == count else _with_holes(build)
     except DataMismatchWarning as warning:
         found = str(warning).partition("): ")[2].partition("}")[0].lstrip("{")
         raise ValueError(f"A factor of {formula.text!r} holds {found}, which is not among its levels.") from None
-    except FormulaicError as error:
+    except (FormulaicError, TypeError) as error:
         raise ValueError(f"The formula {formula.text!r} cannot be evaluated. {error}") from None
 
 
-def _series(column: Column, name: str) -> Any:
+def _with_holes(build: Any) -> Any:
+    """The matrix, with NaN wherever a transform gives no value. formulaic codes such a label as the baseline."""
+    from formulaic import ModelMatrix
+
+    spec = (matrix := build(na_action="ignore")).model_spec
+    values = np.array(matrix, dtype=float)
+    for term, columns in spec.term_slices.items():
+        holes: set[int] = set()
+        alone = spec.subset([term]).update(na_action="drop")
+        alone.get_model_matrix(*build.args, context={}, drop_rows=holes)
+        values[sorted(holes), columns] = np.nan
+    return ModelMatrix(values, spec)
+
+
+def _series(column: Column, name: str, formula: Formula) -> Any:
     if isinstance(column, pd.Categorical):
         return np.asarray(column) if holds_dates(column) else column
     column = numbers(column, name)
@@ -182,7 +238,10 @@ def _series(column: Column, name: str) -> Any:
             f"{listing([name])} has shape {column.shape}, but a formula takes one value per row. "
             "Pass a matrix as `predictors` instead."
         )
-    return widened(column.ravel())
+    # Powers and products of integers overflow silently. Inside C() they stay, so that levels read 2, not 2.0.
+    as_levels = any("C(" in each.expr and name in each.expr for term in formula.terms for each in term.factors)
+    column = widened(column.ravel())
+    return column.astype(float) if column.dtype.kind == "i" and not as_levels else column
 
 
 def _design(matrix: Any, drops_intercept: bool) -> Design:

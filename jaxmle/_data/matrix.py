@@ -59,5 +59,7 @@ def constant_column(matrix: Any) -> int | None:
 
 
 def learn(source: Any, labels: tuple[Any, ...] | None, matrix: Any, intercept: bool) -> tuple[MatrixCoding, Design]:
+    if not (intercept or matrix.shape[1]):
+        raise ValueError(f"{listing([source])} has no columns and no intercept. Leave it out, or add a column.")
     intercept = intercept and constant_column(matrix) is None
     return MatrixCoding(source, labels, matrix.shape[1], intercept), Design(matrix, intercept)

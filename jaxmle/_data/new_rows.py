@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from .._model import Model
 from .._wording import listing
@@ -36,8 +37,10 @@ def read_new_rows(
 
     names = list(dict.fromkeys([*sources.values(), *offsets.values()]))
     if not names:
-        count = table[table.names[0]].shape[0] if table.names else len(new)
-        return Rows(count), count
+        count = table[table.names[0]].shape[0] if table.names else len(new) if hasattr(new, "__len__") else 0
+        if not count:
+            raise ValueError("The new data have no rows.")
+        return Rows(count, designs={name: coding.design({}, count) for name, coding in codings.items()}), count
     screen = Screen(table, names, recipe.missing, refuse, keeps_variety=False)
     screen.remove(column_faults(screen.columns, recipe.roles))
     columns = {name: screen.columns[source] for name, source in sources.items()}
@@ -54,6 +57,8 @@ def read_new_rows(
 
 def _matrix_source(parameter: str, coding: MatrixCoding, new: Any, table: Table, alone: bool) -> Any:
     given = new[parameter] if isinstance(new, Mapping) and parameter in new else new
+    if isinstance(given, pd.Series) and coding.width > 1 and set(coding.labels or ()) & set(given.index):
+        given = {name: [value] for name, value in given.items()}  # one row, whose entries have names
     if coding.labels is not None and is_table(given):
         return table.add(Table(given).matrix(coding.labels), "predictors")
     if given is new and (not alone or isinstance(new, Mapping)):

@@ -57,6 +57,8 @@ def assign_roles(model: Model, data: Any, options: DataOptions, table: Table, re
     """Look up, or add to `table`, all that the model needs. A dot in a formula skips `reserved` columns."""
     if options.missing not in ("raise", "drop"):
         raise ValueError(f'`missing` must be "raise" or "drop", not {options.missing!r}.')
+    if options.columns is not None and not isinstance(options.columns, Mapping):
+        raise ValueError(f'`columns` must be a dict such as {{"x": "age"}}, not {options.columns!r}.')
     if not model.data_arguments:
         raise ValueError(
             f"`{model.name}` uses none of the data: all its arguments are parameters. Give it an argument "
@@ -86,10 +88,15 @@ def assign_roles(model: Model, data: Any, options: DataOptions, table: Table, re
     taken = {*sources.values(), *offsets.values(), *responses, *others, frequencies, sampling, *reserved}
     spare = [name for name in table.names if name not in taken]
     predictors = {
-        name: parse(given, spare) if isinstance(given, str) else _matrix(given, table)
+        name: parse(given, spare, table.names) if isinstance(given, str) else _matrix(given, table)
         for name, given in by_parameter(options.predictors, model).items()
     }
     responses += [each.left for each in predictors.values() if isinstance(each, Formula) and each.left]
+    # A dot must not bring in the response that another formula names, or that a transform reads.
+    explained = {name for each in responses for name in getattr(each, "variables", [each])}
+    for name, each in predictors.items():
+        if isinstance(each, Formula) and explained.intersection(each.variables):
+            predictors[name] = parse(each.text, [one for one in spare if one not in explained], table.names)
     if any(each != responses[0] for each in responses):
         raise ValueError(
             "The response is given more than once. Give it as `data`, by `response=`, "
@@ -123,7 +130,11 @@ def by_parameter(given: Any, model: Model) -> dict[str, Any]:
 def _matrix(given: Any, table: Table) -> Matrix:
     source = table.source(given, "predictors")
     if is_frame(given):
-        return Matrix(source, tuple(column_names(given)))
+        labels = tuple(column_names(given))
+        if len(set(labels)) < len(labels):
+            twice = next(name for name in labels if labels.count(name) > 1)
+            raise ValueError(f"More than one column is named {listing([twice])}. Rename or drop one.")
+        return Matrix(source, labels)
     if isinstance(given, pd.Series) and given.name is not None:
         return Matrix(source, (given.name,))
     return Matrix(source, source if isinstance(source, tuple) else None)

@@ -92,10 +92,13 @@ class Table:
 
 def as_column(values: Any, name: Any) -> Column:
     """Numbers as a NumPy array, with NaN for missing ones; anything else as a Categorical."""
+    values = nw.to_native(values, pass_through=True)
     if isinstance(values, jax.core.Tracer):
         raise ValueError(f"{listing([name])} is being traced by JAX, but the data must be actual numbers.")
     if isinstance(values, pd.Categorical) or scipy.sparse.issparse(values):
         return values
+    if nw.dependencies.is_polars_lazyframe(values):
+        raise ValueError("A lazy frame has no rows yet. Call `.collect()` on it first.")
     if is_frame(values):
         plain = isinstance(values, pd.DataFrame) and set(values.dtypes) == {np.dtype(float)}
         table = Table(values)
@@ -104,13 +107,17 @@ def as_column(values: Any, name: Any) -> Column:
         if isinstance(values.dtype, pd.CategoricalDtype):
             return pd.Categorical(values)
         if not isinstance(values.dtype, np.dtype):
+            if isinstance(values.dtype, pd.ArrowDtype) and values.dtype.kind not in "biuf":
+                return as_column(pd.array(values).__arrow_array__(), name)  # pyright: ignore
             if values.dtype.kind not in "biuf":
                 return _labels(values, name)
             values = values.to_numpy(float, na_value=np.nan) if pd.isna(values).any() else values.to_numpy()
-    elif isinstance(values, nw.Series) or nw.dependencies.is_into_series(values):
+    elif getattr(getattr(values, "type", None), "ordered", False):  # a pyarrow dictionary
+        return pd.Categorical(values.to_pandas())
+    elif nw.dependencies.is_into_series(values):
         series = nw.from_native(values, series_only=True)
-        if series.dtype in (nw.Enum, nw.Categorical) and nw.is_ordered_categorical(series):
-            return pd.Categorical(series.to_list(), series.cat.get_categories().to_list(), ordered=True)
+        if isinstance(series.dtype, nw.Enum):
+            return pd.Categorical(series.to_list(), list(series.dtype.categories), ordered=True)
         values = series.to_list() if series.dtype in (nw.Categorical, nw.List) else series.to_numpy()
     elif isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         values = np.where(values.mask, None, values.data)  # pyright: ignore
@@ -137,14 +144,20 @@ def _from_array(values: Any, name: Any) -> Column:
         kind = pd.api.types.infer_dtype(array[~absent])
         if kind in _NUMBERS:
             whole = {"integer": np.int64, "boolean": bool}.get(kind) if not absent.any() else None
-            return array.astype(whole) if whole else np.where(absent, np.nan, array).astype(float)
+            floats = np.where(absent, np.nan, array).astype(float)
+            return array.astype(whole) if whole and (np.abs(floats) < 2.0**63).all() else floats
     if array.size != len(array):
         raise ValueError(f"{listing([name])} holds text or dates. Code it as numbers, or use a formula.")
     return _labels(array.ravel(), name)
 
 
 def _labels(values: Any, name: Any) -> pd.Categorical:
-    codes, levels = pd.factorize(values)
+    try:
+        codes, levels = pd.factorize(values)
+    except TypeError:
+        raise ValueError(
+            f"{listing([name])} holds neither numbers nor labels. For a list of records, pass pd.DataFrame(records)."
+        ) from None
     try:
         order = sorted(range(len(levels)), key=list(levels).__getitem__)
     except TypeError:
@@ -183,4 +196,6 @@ def numbers(column: Column, name: Any) -> np.ndarray:
 def widened(array: Any) -> Any:
     """64-bit numbers: JAX and formulaic compute on narrow ones in float32, or overflow."""
     wide = {"b": bool, "i": np.int64, "u": np.int64}.get(array.dtype.kind, np.float64)
+    if array.dtype == np.uint64 and array.max(initial=0) >= 2**63:
+        wide = np.float64
     return array if array.dtype == wide else array.astype(wide)
