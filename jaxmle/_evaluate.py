@@ -69,6 +69,8 @@ class Likelihood:
         return HostSums(self._problem)
 
     def _at(self, params: Mapping[str, Any], order: Order) -> Sequence[Any]:
+        if not hasattr(params, "keys"):
+            raise ValueError(f"The parameters must be a dict, like `Fit.params` or with the keys {listing(self.names)}.")
         params = dict(params)
         traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(params))
         if traced and not jax.enable_x64.value:
@@ -105,6 +107,10 @@ class Likelihood:
                 value = xp.asarray(value, float) if traced else checked_value(part, value, "The value of", edges=True)
                 if value.shape != part.shape:
                     raise ValueError(f"`{part.name}` needs a value for each of {listing(part.names())}.")
+                if name in params and any(each != name and each in params for each in part.names()):
+                    entries = dict(zip(part.names(), xp.ravel(value), strict=True))
+                    value = _from_entries(part, entries | {key: params[key] for key in params if key != name}, xp)
+                    value = value if traced else checked_value(part, value, "The value of", edges=True)
                 if not traced and part.pinned is not None and (np.abs(value - part.pinned) > 1e-12 * np.abs(value)).any():
                     raise ValueError(f"`{part.name}` was fixed at other values. Leave it out, or make a new Likelihood.")
                 values[part] = value

@@ -7,10 +7,10 @@ from ._data.roles import DataOptions, assign_roles
 from ._data.rows import Recipe, Rows, read_rows
 from ._data.table import Table, is_table
 from ._likelihood.density import row_shapes
-from ._likelihood.parameters import as_model
+from ._likelihood.parameters import as_model, require_dicts, whole_parameters
 from ._likelihood.problem import Problem, bind, whole_data_model
 from ._model import Model
-from ._wording import listing
+from ._wording import choices, listing
 
 
 def set_up(
@@ -27,6 +27,7 @@ def set_up(
 def _without_data(
     model: Any, options: DataOptions, params: Mapping[str, Any] | None, fixed: Mapping[str, Any] | None
 ) -> Problem:
+    require_dicts(params, fixed)
     if isinstance(model, str) or (isinstance(model, Model) and model.data_arguments):
         model = as_model(model, params, fixed)
         raise ValueError(f"`{model.name}` needs `data`, for {listing(model.data_arguments)}.")
@@ -36,6 +37,21 @@ def _without_data(
     if not isinstance(model, Model):
         if not isinstance(params, Mapping) or not params:
             raise ValueError('A log-likelihood needs `params`, such as {"mu": 0.0, "sigma": jaxmle.positive()}.')
-        whole = {name: value for name, value in (fixed or {}).items() if name.isidentifier()}
-        model = whole_data_model(model, {**params, **{name: whole[name] for name in whole if name not in params}})
-    return bind(model, Recipe(), Rows(1), {}, params, fixed)
+        only_fixed = {name: value for name, value in (fixed or {}).items() if name not in params}
+        model = whole_data_model(model, whole_parameters({**params, **only_fixed}))
+        if needed := [name for name, required in model.data_arguments.items() if required]:
+            raise ValueError(f"`{model.name}` needs `data`, for {listing(needed)}.")
+    problem = bind(model, Recipe(), Rows(1), {}, params, fixed)
+    _refuse_unread([name for name in fixed or {} if name not in (params or {})], problem)
+    return problem
+
+
+def _refuse_unread(names: list[str], problem: Problem) -> None:
+    """A function of the params dict accepts any name, so a misspelt fixed one would leave its parameter free."""
+    program, parts = problem.kernel.program, [part for part in problem.layout.parts if part.is_constant]
+    inputs = program.inputs[len(program.inputs) - len(problem.constants) :]
+    read = {part.parameter for part, each in zip(parts, inputs, strict=False) if each in program.readers}
+    for name in (part.parameter for part in parts):
+        if name in names and name not in read:
+            known = choices(name, [each for each in problem.layout.trees if each != name], "parameters")
+            raise ValueError(f"`fixed` names {listing([name])}, which `{problem.model.name}` never reads. {known}")

@@ -68,11 +68,20 @@ class Tree:
         return [leaf for leaf, static in zip(leaves, self.statics, strict=True) if static is None]
 
 
-def as_model(model: Any, params: Mapping[str, Any] | None, fixed: Mapping[str, Any] | None) -> Model:
-    """A `Model` of whatever `fit` was given, with the spaces that `params` declares."""
+def require_dicts(params: Any, fixed: Any) -> None:
     for label, given in (("params", params), ("fixed", fixed)):
         if given is not None and not isinstance(given, Mapping):
             raise ValueError(f'`{label}` must be a dict by name, such as {{"mu": 0.0}}, not {given!r}.')
+
+
+def whole_parameters(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Without the flat names, which stand for single entries."""
+    return {name: value for name, value in given.items() if not set(str(name)) & set(":[.")}
+
+
+def as_model(model: Any, params: Mapping[str, Any] | None, fixed: Mapping[str, Any] | None) -> Model:
+    """A `Model` of whatever `fit` was given, with the spaces that `params` declares."""
+    require_dicts(params, fixed)
     if not callable(model) or isinstance(model, Model):
         return get_model(model)
     if not params:
@@ -82,7 +91,7 @@ def as_model(model: Any, params: Mapping[str, Any] | None, fixed: Mapping[str, A
         )
     taken = from_function(model, {}).arguments
     only_fixed = {name: value for name, value in (fixed or {}).items() if name in taken}
-    return from_function(model, {**only_fixed, **{name: params[name] for name in params if ":" not in name}})
+    return from_function(model, {**only_fixed, **whole_parameters(params)})
 
 
 def declared_spaces(model: Model, recipe: Recipe, response_shape: tuple[int, ...]) -> dict[str, Any]:
