@@ -32,10 +32,7 @@ def command_line():
 def measure(name, options):
     workload = WORKLOADS[name](options)
     ours = time_jaxmle(workload)
-    peers = [
-        time_peers(target, workload, ours, options.budget) if options.peers else []
-        for target in workload.targets
-    ]
+    peers = [time_peers(target, workload, ours, options.budget) if options.peers else [] for target in workload.targets]
     return report.rows(name, workload, ours, peers)
 
 
@@ -78,9 +75,7 @@ def main():
     print(report.header(), flush=True)
     failures = [run_in_fresh_process(id) for id in (IDS if "all" in ids else ids)]
     stand_in = " GPU workloads ran on the CPU." if options.gpu_on_cpu else ""
-    print(
-        f"\n{report.machine()} Scale {options.scale:g}, seed {options.seed}, {options.order} rows.{stand_in}"
-    )
+    print(f"\n{report.machine()} Scale {options.scale:g}, seed {options.seed}, {options.order} rows.{stand_in}")
     return any(failures)
 
 

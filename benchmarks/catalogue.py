@@ -98,9 +98,7 @@ def laplace_peers():
 
 def scipy_peers(distribution, estimates, **fixed):
     def fit(tol, y):
-        return estimates(
-            *distribution.fit(y, optimizer=partial(optimize.fmin, xtol=tol, ftol=np.inf), **fixed)
-        )
+        return estimates(*distribution.fit(y, optimizer=partial(optimize.fmin, xtol=tol, ftol=np.inf), **fixed))
 
     return [Peer(f"scipy {distribution.name}", fit)]
 
@@ -169,9 +167,7 @@ ENTRIES = {
         lambda rng, eta: coins(rng, -np.expm1(-np.exp(eta / 2))),
         lambda: [peers.glum("binomial", "cloglog"), peers.statsmodels_glm("Binomial", "CLogLog")],
     ),
-    "binomial": Entry(
-        draw_binomial, lambda: [peers.glum("binomial"), peers.statsmodels_glm("Binomial", "Logit")]
-    ),
+    "binomial": Entry(draw_binomial, lambda: [peers.glum("binomial"), peers.statsmodels_glm("Binomial", "Logit")]),
     "multinomial": Entry(draw_multinomial, multinomial_peers),
     "ordinal": Entry(lambda rng, eta: np.digitize(rng.logistic(eta), [-1.5, -0.3, 1]), ordinal_peers),
     "normal": Entry(lambda rng, eta: rng.normal(eta, 2), normal_peers),
@@ -181,9 +177,7 @@ ENTRIES = {
         lambda: [peers.adapted(peer, estimates=np.negative) for peer in gamma_peers()],
     ),
     "negative_binomial": Entry(draw_negative_binomial, negative_binomial_peers),
-    "zero_inflated_poisson": Entry(
-        with_zeros(draw_poisson), partial(zero_inflated_peers, "ZeroInflatedPoisson")
-    ),
+    "zero_inflated_poisson": Entry(with_zeros(draw_poisson), partial(zero_inflated_peers, "ZeroInflatedPoisson")),
     "zero_inflated_negative_binomial": Entry(
         with_zeros(draw_negative_binomial), partial(zero_inflated_peers, "ZeroInflatedNegativeBinomialP")
     ),

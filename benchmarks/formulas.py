@@ -89,9 +89,7 @@ def cold(options):
     csv = arranged(options, logistic_frame(options.rng(), options.scaled(1_000), 3)).to_csv(index=False)
     peer = Peer("statsmodels", lambda tol, csv: new_process(COLD_STATSMODELS, csv, tol))
     target = Target(0.8, lambda: [peer])
-    return Workload(
-        {"csv": csv}, lambda csv: new_process(COLD_JAXMLE, csv), [target], tuple, in_process=False
-    )
+    return Workload({"csv": csv}, lambda csv: new_process(COLD_JAXMLE, csv), [target], tuple, in_process=False)
 
 
 def fit_groups(frame):

@@ -19,9 +19,7 @@ def fit_genes(y, X):
 
 def batch(options):
     loop = Target(25, lambda: [peers.looped(logistic.statsmodels_peer(), ("y", "X"), 1_000)])
-    return Workload(
-        logistic_data(options, 10_000, 200, 5), fit_logistic, [loop, Target(8, logistic.optax_peers)]
-    )
+    return Workload(logistic_data(options, 10_000, 200, 5), fit_logistic, [loop, Target(8, logistic.optax_peers)])
 
 
 def batch_gpu(options):

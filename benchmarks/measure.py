@@ -135,9 +135,7 @@ def loosest_tolerance(peer, data, estimates, errors, limit):
             reason = f"disagrees by {gap:.2g} standard errors"
     if found:
         return found
-    return (
-        (None, limit, "dropped: over its time budget") if late else (None, math.inf, f"not counted: {reason}")
-    )
+    return (None, limit, "dropped: over its time budget") if late else (None, math.inf, f"not counted: {reason}")
 
 
 def time_peer(peer, workload, ours, limit):

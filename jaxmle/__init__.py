@@ -4,8 +4,10 @@ from . import _models as _models
 from . import special
 from ._evaluate import Likelihood
 from ._fit import fit
+from ._fit_many import fit_many
 from ._model import Model, Support, get_model, list_models, model, register
 from ._results.fit import Fit
+from ._results.fits import Fits
 from ._results.messages import FitWarning
 from ._solver.newton import newton
 from ._solver.outcome import STATUSES
@@ -17,6 +19,7 @@ __all__ = [
     "STATUSES",
     "Fit",
     "FitWarning",
+    "Fits",
     "Likelihood",
     "Link",
     "Model",
@@ -24,6 +27,7 @@ __all__ = [
     "Support",
     "covariance",
     "fit",
+    "fit_many",
     "get_model",
     "interval",
     "list_models",

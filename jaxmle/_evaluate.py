@@ -70,7 +70,9 @@ class Likelihood:
 
     def _at(self, params: Mapping[str, Any], order: Order) -> Sequence[Any]:
         if not hasattr(params, "keys"):
-            raise ValueError(f"The parameters must be a dict, like `Fit.params` or with the keys {listing(self.names)}.")
+            raise ValueError(
+                f"The parameters must be a dict, like `Fit.params` or with the keys {listing(self.names)}."
+            )
         params = dict(params)
         traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(params))
         if traced and not jax.enable_x64.value:
@@ -84,7 +86,9 @@ class Likelihood:
             point = layout.expand(layout.point(values.get, xp=jnp if traced else np)[layout.free])
             if traced:
                 block = by_columns(layout.terms, jax.tree.map(jnp.asarray, as_arrays(problem)))
-                sums = layout.restrict(traced_sums(problem.kernel, layout.terms, order, point, block, problem.constants))
+                sums = layout.restrict(
+                    traced_sums(problem.kernel, layout.terms, order, point, block, problem.constants)
+                )
             else:
                 sums = self._sums(point[layout.free], order)
                 if np.isfinite(sums[0]) and not np.isfinite(sums[-1]).all():
@@ -98,7 +102,9 @@ class Likelihood:
         layout, xp = self._layout, jnp if traced else np
         for name in params:
             if name not in layout.trees and name not in layout.entry_names:
-                raise ValueError(f"There is no parameter {listing([name])}. " + choices(name, layout.trees, "parameters"))
+                raise ValueError(
+                    f"There is no parameter {listing([name])}. " + choices(name, layout.trees, "parameters")
+                )
         values = {}
         for name, tree in layout.trees.items():
             parts = [part for part in layout.parts if part.parameter == name]
@@ -111,8 +117,14 @@ class Likelihood:
                     entries = dict(zip(part.names(), xp.ravel(value), strict=True))
                     value = _from_entries(part, entries | {key: params[key] for key in params if key != name}, xp)
                     value = value if traced else checked_value(part, value, "The value of", edges=True)
-                if not traced and part.pinned is not None and (np.abs(value - part.pinned) > 1e-12 * np.abs(value)).any():
-                    raise ValueError(f"`{part.name}` was fixed at other values. Leave it out, or make a new Likelihood.")
+                if (
+                    not traced
+                    and part.pinned is not None
+                    and (np.abs(value - part.pinned) > 1e-12 * np.abs(value)).any()
+                ):
+                    raise ValueError(
+                        f"`{part.name}` was fixed at other values. Leave it out, or make a new Likelihood."
+                    )
                 values[part] = value
         return values
 

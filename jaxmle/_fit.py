@@ -1,5 +1,6 @@
 """`fit`, which wires the stages together."""
 
+import numbers
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -61,7 +62,7 @@ def fit(
     Raises:
         ValueError: The input cannot be fitted. The message names the cause.
     """
-    if nobs is not None and not nobs > 0:
+    if nobs is not None and not (isinstance(nobs, numbers.Real) and nobs > 0):
         raise ValueError(f"`nobs` must be a positive number, not {nobs!r}.")
     options = DataOptions(predictors, intercept, response, columns, freq_weights, sampling_weights, offset, missing)
     settings = Settings(optimizer, max_steps, device, progress)

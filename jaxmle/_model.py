@@ -15,8 +15,22 @@ from ._wording import choices, listing
 Rule = Callable[..., Any]
 
 
+@dataclass(frozen=True, eq=False)
+class ByName:
+    """A rule whose arguments are only known at run time. `function` gets them as one dict."""
+
+    function: Callable[[dict[str, Any]], Any]
+    arguments: Mapping[str, bool]
+    __name__: str = "rule"
+
+    def __call__(self, /, **values: Any) -> Any:
+        return self.function(values)
+
+
 def arguments(function: Rule) -> dict[str, bool]:
     """The named arguments of `function`, in order, and whether each is required."""
+    if isinstance(function, ByName):
+        return dict(function.arguments)
     return {
         name: argument.default is argument.empty
         for name, argument in inspect.signature(function).parameters.items()
@@ -58,7 +72,8 @@ class Model:
         logpdf: The log-density of one row.
         spaces: The space of each parameter.
         name: The name in summaries and in the registry.
-        start: Takes arrays of some rows and returns a dict of starting values.
+        start: Takes arrays of some rows and returns a dict of starting values, or a list of such dicts
+            to try in turn.
         support: A `Support`.
         labels: How a response of labels is coded as 0, 1, ...: "binary", "unordered" or "ordered".
         resize: Takes the response's `labels`, or its `shape` in one row, and returns the spaces that
@@ -68,6 +83,9 @@ class Model:
         logsf: log P(Y > y).
         quantile: Takes a probability `q` and returns that quantile.
         sampler: Takes a JAX random `key` and draws one response.
+        sort_by: For a model with interchangeable components, a number for each. Every parameter that has an
+            entry per component is reported in rising order of it.
+        infinite: The data arguments that may hold infinite values.
         self_contained: A promise that `logpdf` reads nothing that can change, such as a global
             variable. It is then traced once, not at every fit, which saves a few milliseconds.
     """
@@ -84,6 +102,8 @@ class Model:
     logsf: Rule | None = None
     quantile: Rule | None = None
     sampler: Rule | None = None
+    sort_by: Rule | None = None
+    infinite: tuple[str, ...] = ()
     self_contained: bool = False
 
     def __post_init__(self) -> None:
@@ -120,6 +140,9 @@ class Model:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.logpdf(*args, **kwargs)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return (get_model, (self.name,)) if _registry.get(self.name) is self else super().__reduce_ex__(protocol)
 
     def __repr__(self) -> str:
         return f"<Model {self.name}({', '.join(self.data_arguments)} | {', '.join(self.spaces)})>"
@@ -162,9 +185,7 @@ def register(model: Model, *, replace: bool = False) -> Model:
     if not isinstance(model, Model):
         raise ValueError("Only a Model can be registered. Put @jaxmle.model(...) on the function first.")
     if _registry.get(model.name, model) is not model and not replace:
-        raise ValueError(
-            f"A model named `{model.name}` is registered already. Rename yours, or pass replace=True."
-        )
+        raise ValueError(f"A model named `{model.name}` is registered already. Rename yours, or pass replace=True.")
     _registry[model.name] = model
     return model
 

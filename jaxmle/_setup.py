@@ -14,7 +14,11 @@ from ._wording import choices, listing
 
 
 def set_up(
-    model: Any, data: Any, options: DataOptions, params: Mapping[str, Any] | None, fixed: Mapping[str, Any] | None
+    model: Any,
+    data: Any,
+    options: DataOptions,
+    params: Mapping[str, Any] | None,
+    fixed: Mapping[str, Any] | None,
 ) -> Problem:
     if data is None:
         return _without_data(model, options, params, fixed)
@@ -31,7 +35,9 @@ def _without_data(
     if isinstance(model, str) or (isinstance(model, Model) and model.data_arguments):
         model = as_model(model, params, fixed)
         raise ValueError(f"`{model.name}` needs `data`, for {listing(model.data_arguments)}.")
-    given = [name for name, value in vars(options).items() if value is not None and name not in ("intercept", "missing")]
+    given = [
+        name for name, value in vars(options).items() if value is not None and name not in ("intercept", "missing")
+    ]
     if given:
         raise ValueError(f"{listing(given)} cannot be used without `data`.")
     if not isinstance(model, Model):

@@ -26,7 +26,12 @@ _blas_limits: list[Any] = []
 @contextmanager
 def numerics() -> Iterator[None]:
     """float64 in this thread only. NumPy stays quiet, since trial points overflow as a matter of course."""
-    with jax.enable_x64(True), np.errstate(all="ignore"):
+    with (
+        jax.enable_x64(True),
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+        np.errstate(all="ignore"),
+    ):
         yield
 
 

@@ -26,9 +26,7 @@ CASES = {
     r"`y` is missing in row 2.*drop": lambda: fit("normal", holed(Y, 2, np.nan)),
     r"`y` is inf in row 1.*finite": lambda: fit("normal", holed(Y, 1, np.inf), missing="drop"),
     r"`x1` is missing in row 3": lambda: fit("normal", Y, holed(X, (3, 1), np.nan)),
-    r"`b` is -inf in row 0": lambda: fit(
-        "normal", Y, pd.DataFrame(holed(X, (0, 1), -np.inf), columns=["a", "b"])
-    ),
+    r"`b` is -inf in row 0": lambda: fit("normal", Y, pd.DataFrame(holed(X, (0, 1), -np.inf), columns=["a", "b"])),
     r"`offset` is -inf in row 2": lambda: fit("poisson", Y, offset=holed(Y, 2, -np.inf)),
     r"`y` has 4 rows but `predictors` has 3": lambda: fit("normal", Y, X[:3]),
     r"`y` has 4 rows but `freq_weights` has 1": lambda: fit("normal", Y, freq_weights=[2]),

@@ -100,9 +100,7 @@ def test_a_raw_polynomial_in_years(rng):
     y = rng.poisson(np.exp(1 + ((year - 2005) / 15) ** 3))
     X = np.column_stack([year, year**2, year**3])
     fit, reference = jaxmle.fit("poisson", y, X), poisson(y, np.vander(year - 2005, 4))
-    assert_allclose(
-        [fit.params["rate"][3], fit.se["rate"][3]], [reference.params[0], reference.bse[0]], rtol=1e-6
-    )
+    assert_allclose([fit.params["rate"][3], fit.se["rate"][3]], [reference.params[0], reference.bse[0]], rtol=1e-6)
     design = with_ones(X)
     assert_allclose(fit.information, design.T * reference.mu @ design, rtol=1e-6)
 

@@ -36,11 +36,7 @@ def test_a_new_row_count_or_formula_compiles_nothing(frame, compilations, model,
     use(jaxmle.fit(model, frame, f"{response} ~ x"))
     compilations.clear()
     use(jaxmle.fit(model, frame[:101], f"{response} ~ x"))
-    use(
-        jaxmle.fit(
-            model, frame.sample(3000, replace=True, random_state=0), f"{response} ~ x * group + log(z)"
-        )
-    )
+    use(jaxmle.fit(model, frame.sample(3000, replace=True, random_state=0), f"{response} ~ x * group + log(z)"))
     use(jaxmle.fit(model, frame[response] > 0.5, frame[["x", "z"]], freq_weights=frame.w, offset=frame.z))
     assert not compilations
 

@@ -65,9 +65,7 @@ def test_float32_inside_a_nested_jit_is_refused():
 
 
 def test_a_float32_start_is_only_a_start():
-    fit = jaxmle.fit(
-        lambda y, mu: -jnp.sum((y - mu) ** 2), [[0.1, 0.2], [0.2, 0.5]], params={"mu": jnp.zeros(2)}
-    )
+    fit = jaxmle.fit(lambda y, mu: -jnp.sum((y - mu) ** 2), [[0.1, 0.2], [0.2, 0.5]], params={"mu": jnp.zeros(2)})
     assert_allclose(fit.params["mu"], [0.15, 0.35], rtol=1e-12)
 
 
@@ -88,9 +86,7 @@ def test_data_captured_by_an_earlier_float32_jit_keep_their_digits(rng):
     earlier = jax.jit(lambda x: x * y)
     earlier(2.0)
     for options in ({}, {"device": jax.devices("cpu")[0]}, {"optimizer": optax.lbfgs()}):
-        assert_allclose(
-            jaxmle.fit("normal", y, **options).loglik, stats.norm.logpdf(y, y.mean(), y.std()).sum(), 1e-12
-        )
+        assert_allclose(jaxmle.fit("normal", y, **options).loglik, stats.norm.logpdf(y, y.mean(), y.std()).sum(), 1e-12)
     assert earlier(3.0).dtype == np.float32
 
 

@@ -41,9 +41,7 @@ DESIGNS = {
 
 @pytest.mark.parametrize("terms", DESIGNS)
 def test_terms_are_coded_alike_in_the_fit_and_in_new_rows(frame, terms):
-    frame = frame.assign(
-        **{"odd name": frame.z, "dotted.name": frame.z, "small": (30 * frame.w).astype(np.int8)}
-    )
+    frame = frame.assign(**{"odd name": frame.z, "dotted.name": frame.z, "small": (30 * frame.w).astype(np.int8)})
     if "scale(" not in terms:
         frame["scale"] = frame.z
     fit, reference = jaxmle.fit("logistic", frame, f"hit ~ {terms}"), logit(frame.hit, DESIGNS[terms](frame))
@@ -76,9 +74,7 @@ def test_whole_numbers_name_their_levels_as_written(frame):
 
 def test_a_computed_response(frame):
     assert_allclose(jaxmle.fit("normal", frame, "log(wait) ~ 1").params["mu"], np.log(frame.wait).mean())
-    assert_matches(
-        jaxmle.fit("logistic", frame, "I(count > 1) ~ x"), logit(frame["count"] > 1, with_ones(frame.x))
-    )
+    assert_matches(jaxmle.fit("logistic", frame, "I(count > 1) ~ x"), logit(frame["count"] > 1, with_ones(frame.x)))
 
 
 def test_a_declared_order_wins_and_unused_levels_go(frame):

@@ -35,9 +35,7 @@ def test_lbfgs_with_a_constraint_and_a_far_start(rng):
 def test_sgd_is_gradient_ascent_on_the_mean(frame):
     design, theta = with_ones(frame.x), np.zeros(2)
     with pytest.warns(jaxmle.FitWarning, match="max_steps") as caught:
-        fit = jaxmle.fit(
-            "logistic", frame, "hit ~ x", params={"p": theta}, optimizer=optax.sgd(0.5), max_steps=3
-        )
+        fit = jaxmle.fit("logistic", frame, "hit ~ x", params={"p": theta}, optimizer=optax.sgd(0.5), max_steps=3)
     for _ in range(3):
         theta = theta + 0.5 * (frame.hit - expit(design @ theta)) @ design / 240
     assert_allclose(fit.params["p"], theta, rtol=1e-12)

@@ -27,9 +27,7 @@ except KeyboardInterrupt:
 def test_a_long_fit_shows_progress_on_a_terminal_and_stops_at_ctrl_c():
     screen, terminal = pty.openpty()
     termios.tcsetwinsize(terminal, (24, 120))
-    with subprocess.Popen(
-        [sys.executable, "-c", ENDLESS_FIT], stdout=subprocess.PIPE, stderr=terminal
-    ) as child:
+    with subprocess.Popen([sys.executable, "-c", ENDLESS_FIT], stdout=subprocess.PIPE, stderr=terminal) as child:
         try:
             os.close(terminal)
             shown = b""

@@ -9,7 +9,11 @@ import jaxmle
 
 
 def is_supported(case):
-    return case["model"] in jaxmle.list_models() and set(case.get("options", {})) <= {"weights", "offset", "cluster"}
+    return case["model"] in jaxmle.list_models() and set(case.get("options", {})) <= {
+        "weights",
+        "offset",
+        "cluster",
+    }
 
 
 def fit_case(case):

@@ -154,9 +154,7 @@ LOG_THETAS = np.log([1e-6, 0.3, 2, 9, 1e3, 1e8, 1e15])
 COUNTS = grid([0, 2, 7, 300], [-30, -2, 1.5, 6, 25], LOG_THETAS) + grid([1], [-2, 6], LOG_THETAS)
 LARGE_COUNTS = [(y, np.log(y + 2 * y**0.5), t) for y in (1e4, 1e6) for t in LOG_THETAS]
 # At y = 0 the slope of a tail in log theta is about mu, and its error stays near 1e-16 as mu shrinks.
-COUNT_TAILS = (
-    [point for point in COUNTS if point[:2] != (0, -30)] + grid([0], [-9], LOG_THETAS) + LARGE_COUNTS
-)
+COUNT_TAILS = [point for point in COUNTS if point[:2] != (0, -30)] + grid([0], [-9], LOG_THETAS) + LARGE_COUNTS
 T = grid(signed(1e-9, 5e-4, 1.1e-3, 0.7, 2, 9, 1e3, 1e20), [1e-2, 1, 4.5, 17, 1e3, 1e8, 1e15])
 AROUND_ZERO = signed(1e-20, 1e-7, 0.01, 0.124, 0.126, 0.49, 0.51, 0.999)
 NORMAL = grid(signed(1e-9, 0.3, 1, 2.5, 5, 7.9, 20.1, 26.6, 35, 1e3, 1e5, 1e10))
@@ -219,9 +217,7 @@ def expected(case, point):
             return (at(*e) - 2 * value + at(*-e)) / h**2
 
         gradient = [(at(*e) - at(*-e)) / (2 * h) for e in unit]
-        hessian = [
-            [(bend(e + f) - bend(e) - bend(f)) / 2 if e @ f == 0 else bend(e) for e in unit] for f in unit
-        ]
+        hessian = [[(bend(e + f) - bend(e) - bend(f)) / 2 if e @ f == 0 else bend(e) for e in unit] for f in unit]
         return float(value), np.array(gradient, dtype=float), np.array(hessian, dtype=float)
 
 
@@ -273,9 +269,7 @@ REVERSE_ONLY = {"log_gammaincc", "log_betaincc", "negative_binomial_logsf"}
 )
 def test_matches_mpmath(case, inner):
     found = errors(case, inner)
-    wrong = {
-        point: row for point, row in zip(case.points, found, strict=True) if not all(row < case.tolerance)
-    }
+    wrong = {point: row for point, row in zip(case.points, found, strict=True) if not all(row < case.tolerance)}
     assert not wrong
 
 

@@ -27,9 +27,7 @@ def test_intervals_are_symmetric_on_the_link_scale():
     assert row[["z", "p_value"]].isna().all()
 
 
-@pytest.mark.parametrize(
-    ("options", "message"), [({"level": 95}, "`level`"), ({"cov": "robust"}, "`sandwich`")]
-)
+@pytest.mark.parametrize(("options", "message"), [({"level": 95}, "`level`"), ({"cov": "robust"}, "`sandwich`")])
 def test_bad_table_options(options, message):
     with pytest.raises(ValueError, match=message):
         jaxmle.fit("poisson", [1, 2]).table(**options)

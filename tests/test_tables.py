@@ -102,9 +102,7 @@ def test_a_matrix_gets_an_intercept_unless_it_has_one(frame):
     fit = jaxmle.fit("logistic", frame.hit, own)
     assert fit.names == ["p:x0", "p:x1"]
     assert_matches(fit, logit(frame.hit, own))
-    assert_matches(
-        jaxmle.fit("logistic", frame.hit, own[:, 0], intercept=False), logit(frame.hit, own[:, :1])
-    )
+    assert_matches(jaxmle.fit("logistic", frame.hit, own[:, 0], intercept=False), logit(frame.hit, own[:, :1]))
 
 
 def test_response_and_columns_name_the_data(frame):
@@ -158,9 +156,7 @@ def test_the_users_arrays_are_never_changed(frame, writeable):
     copies = [each.copy() for each in arrays]
     for each in arrays:
         each.flags.writeable = writeable
-    fit = jaxmle.fit(
-        "poisson", y, arrays[3], sampling_weights=w, offset=o, params={"rate": arrays[4]}, missing="drop"
-    )
+    fit = jaxmle.fit("poisson", y, arrays[3], sampling_weights=w, offset=o, params={"rate": arrays[4]}, missing="drop")
     fit.predict(arrays[3], offset=o)
     for each, copy in zip(arrays, copies, strict=True):
         assert_array_equal(each, copy)

@@ -25,9 +25,7 @@ def test_a_frequency_counts_as_that_many_rows(frame):
 @pytest.mark.parametrize("repeated", [False, True])
 def test_sampling_weights_give_sandwich_errors_at_any_scale(frame, scale, repeated):
     f, w, design = frame.w.to_numpy() ** repeated, frame.z.to_numpy(), with_ones(frame.x)
-    fit = jaxmle.fit(
-        "logistic", frame, "hit ~ x", sampling_weights=scale * w, freq_weights=f if repeated else None
-    )
+    fit = jaxmle.fit("logistic", frame, "hit ~ x", sampling_weights=scale * w, freq_weights=f if repeated else None)
     reference = logit(frame.hit, design, var_weights=f * w)
     bread, scores = reference.cov_params(), design * (w * (frame.hit.to_numpy() - reference.mu))[:, None]
     sandwich = bread @ (f * scores.T) @ scores @ bread
@@ -69,9 +67,7 @@ def test_offsets(frame):
 def test_an_offset_without_predictors_leaves_the_natural_scale(frame):
     fit = jaxmle.fit("poisson", frame, response="count", offset="log_exposure")
     total, exposure = frame["count"].sum(), np.exp(frame.log_exposure).sum()
-    assert_allclose(
-        [fit.params["rate"], fit.se["rate"]], [total / exposure, total**0.5 / exposure], rtol=1e-7
-    )
+    assert_allclose([fit.params["rate"], fit.se["rate"]], [total / exposure, total**0.5 / exposure], rtol=1e-7)
 
 
 def test_an_offset_on_the_scale_is_weighted_least_squares(frame):

@@ -136,9 +136,14 @@ def _varies(column: Column) -> Any:
 
 
 def read_rows(
-    model: Model, table: Table, roles: Roles, options: DataOptions, report: Report = refuse
+    model: Model,
+    table: Table,
+    roles: Roles,
+    options: DataOptions,
+    report: Report = refuse,
+    settled: Recipe | None = None,
 ) -> tuple[Rows, Recipe]:
-    """Rows with faults go to `report`, and are left out if it returns."""
+    """Rows with faults go to `report`, and are left out if it returns. A `settled` recipe is followed."""
     screen = Screen(table, roles.variables, options.missing, report)
     screen.remove(column_faults(screen.columns, roles))
     weights = [name for name in (roles.frequencies, roles.sampling) if name is not None]
@@ -149,10 +154,13 @@ def read_rows(
         screen.remove(faults, also=np.any([each == 0 for each in columns.values()], axis=0))
 
     columns, count = screen.columns, screen.count
-    data, labels, faults = _data_arguments(model, roles, columns, count)
+    data, labels, faults = _data_arguments(model, roles, columns, count, settled and settled.labels)
     codings, designs = {}, {}
     for name, source in roles.predictors.items():
-        codings[name], designs[name] = learn_design(model, name, source, columns, count, options.intercept)
+        if settled is None:
+            codings[name], designs[name] = learn_design(model, name, source, columns, count, options.intercept)
+        else:
+            codings[name], designs[name] = settled.codings[name], settled.codings[name].design(columns, count)
         faults += design_faults(codings[name], designs[name])
     frequencies, sampling = (
         None if name is None else per_row(columns[name], name) for name in (roles.frequencies, roles.sampling)
@@ -160,11 +168,18 @@ def read_rows(
     offsets = {name: per_row(columns[source], source) for name, source in roles.offsets.items()}
     rows = Rows(count, data, designs, offsets, frequencies, sampling, screen.positions)
     kept = screen.remove(faults)
-    return rows if kept is None else rows.take(kept), Recipe(roles, codings, labels, options.missing, screen.total, screen.dropped)
+    return rows if kept is None else rows.take(kept), Recipe(
+        roles, codings, labels, options.missing, screen.total, screen.dropped
+    )
 
 
 def learn_design(
-    model: Model, parameter: str, source: Formula | Matrix, columns: Mapping[Any, Column], count: int, intercept: bool
+    model: Model,
+    parameter: str,
+    source: Formula | Matrix,
+    columns: Mapping[Any, Column],
+    count: int,
+    intercept: bool,
 ) -> tuple[FormulaCoding | MatrixCoding, Design]:
     allowed = getattr(model.spaces[parameter], "intercept", True)
     if isinstance(source, Matrix):
@@ -190,7 +205,12 @@ def design_faults(coding: FormulaCoding | MatrixCoding, design: Design) -> list[
         return []
     advice = "The formula's transform is not defined there: change it, or leave the row out."
     return [
-        Fault(each.column, each.rows, np.full(len(each.rows), np.nan) if each.values is None else each.values, advice)
+        Fault(
+            each.column,
+            each.rows,
+            np.full(len(each.rows), np.nan) if each.values is None else each.values,
+            advice,
+        )
         for each in non_finite(design.matrix, None, coding.names)
     ]
 
@@ -204,9 +224,9 @@ def per_row(column: Column, name: Any) -> np.ndarray:
 
 
 def _data_arguments(
-    model: Model, roles: Roles, columns: Mapping[Any, Column], count: int
+    model: Model, roles: Roles, columns: Mapping[Any, Column], count: int, labels: Any
 ) -> tuple[dict[str, np.ndarray], tuple[Any, ...] | None, list[Fault]]:
-    data, labels, faults = {}, None, []
+    data, faults = {}, []
     response = next(iter(model.data_arguments))
     for argument, source in roles.data.items():
         if isinstance(source, Formula):
@@ -220,7 +240,7 @@ def _data_arguments(
         if argument == response and model.labels:
             if column.ndim > 1:
                 raise ValueError(f"{listing([name])} has shape {column.shape}, but must hold one label per row.")
-            labels = find_labels(column, model.labels, name)
+            labels = labels or find_labels(column, model.labels, name)
             data[argument] = encode(column, labels).astype(float, copy=False)
             advice = f"The response of `{model.name}` must have two values, here {listing(labels)}."
             faults += faults_where(np.isnan(data[argument]), column, name, advice)

@@ -1,4 +1,4 @@
-"""When the log-likelihood is not finite at the start: look for a better one, or say what is wrong."""
+"""Faults that show at the start: look for a better one where that may help, or say what is wrong."""
 
 from collections.abc import Callable
 
@@ -13,7 +13,11 @@ _TRIES = 200
 
 
 def finite_start(
-    problem: Problem, loss: Loss, start: np.ndarray, chosen: np.ndarray, inner: Callable[[np.ndarray], np.ndarray]
+    problem: Problem,
+    loss: Loss,
+    start: np.ndarray,
+    chosen: np.ndarray,
+    inner: Callable[[np.ndarray], np.ndarray],
 ) -> np.ndarray:
     """The best of some seeded guesses at the coordinates that the user left open, or else `start`."""
     layout, random = problem.layout, np.random.default_rng(0)
@@ -46,28 +50,23 @@ def finite_start(
     return best
 
 
-def explain_bad_start(sums: HostSums, free: np.ndarray) -> str:
-    problem, layout = sums.problem, sums.problem.layout
+def explain_bad_start(problem: Problem, free: np.ndarray) -> str:
+    layout, name = problem.layout, problem.model.name
     point = layout.expand(free)
     entries = layout.report((point if problem.transform is None else problem.transform @ point)[None])[0][0]
     values = {part.name: entries[layout.entries[part]].reshape(part.shape) for part in layout.moving}
     at = "at the start (" + ", ".join(f"{name} = {shown(value)}" for name, value in values.items()) + ")"
-    name, fault = problem.model.name, sums.first_fault(free)
+    fault = HostSums(problem, large=False).first_row(
+        problem.kernel.compiled_rows, free, lambda found: ~np.isfinite(found[0] + found[1].sum(axis=1))
+    )
     kinks = (
         "The usual cause is sqrt, log, a power or a norm at 0, also inside jnp.where: make the input safe "
         "first, as in jnp.log(jnp.where(x > 0, x, 1.0)), or start elsewhere."
     )
     if fault is None:
         return f"The second derivatives of `{name}` are not finite {at}, though its gradient is. {kinks}"
-    row, value, _ = fault
-    place = ""
-    if problem.rows.data:
-        sources = problem.recipe.roles.data
-        data = ", ".join(
-            f"{listing([sources[each] if isinstance(sources[each], str) else each])} is {shown(array[row])}"
-            for each, array in problem.rows.data.items()
-        )
-        place = f" in row {problem.rows.position(row)}, where {data}"
+    row, (value, _) = fault
+    place = _place(problem, row)
     if np.isfinite(value):
         return f"The gradient of `{name}` is not finite {at}{place}. {kinks}"
     return (
@@ -75,3 +74,23 @@ def explain_bad_start(sums: HostSums, free: np.ndarray) -> str:
         "pass starts in `params` at which they are possible, and declare each parameter's range, "
         "as in jaxmle.positive(1.0). Otherwise correct the data."
     )
+
+
+def refuse_bad_indices(problem: Problem, free: np.ndarray) -> None:
+    if (check := problem.kernel.compiled_misindexed) is None:
+        return
+    if (fault := HostSums(problem, large=False).first_row(check, free, np.asarray)) is not None:
+        raise ValueError(
+            f"`{problem.model.name}` reads an array at an index that is negative or past its end"
+            f"{_place(problem, fault[0])}. Indices count from 0: subtract 1 from choices coded from 1, "
+            "and leave out rows where -1 means no answer."
+        )
+
+
+def _place(problem: Problem, row: int) -> str:
+    sources = problem.recipe.roles.data
+    data = ", ".join(
+        f"{listing([sources[name] if isinstance(sources[name], str) else name])} is {shown(array[row])}"
+        for name, array in problem.rows.data.items()
+    )
+    return f" in row {problem.rows.position(row)}, where {data}" if data else ""

@@ -6,7 +6,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from .._likelihood.compiling import jit
 from .._likelihood.problem import Problem
 from .._likelihood.sums import traced_sums
 from .._solver.descent import arrived, begin, descend
@@ -72,14 +71,21 @@ def _bfgs(hessian: np.ndarray, move: np.ndarray, turn: np.ndarray) -> np.ndarray
 
 
 def climb_with(
-    optimizer: Any, problem: Problem, loss: Loss, start: np.ndarray, count: float, limit: int, watch: Watch, device: Any
+    optimizer: Any,
+    problem: Problem,
+    loss: Loss,
+    start: np.ndarray,
+    count: float,
+    limit: int,
+    watch: Watch,
+    device: Any,
 ) -> NewtonState:
     """Any optax optimizer, on the whole data under jit. The state describes the point where it ends."""
     layout, total = problem.layout, problem.total_weight
     # Few enough steps per call that Ctrl-C is prompt, and enough that the Hessians between them cost little.
     stride = int(np.clip(2e8 / (problem.rows.count * (10 + layout.size)), 2, 25))
 
-    @jit
+    @jax.jit
     def some_steps(descent: Any, block: Any, constants: Any) -> Any:
         block = by_columns(layout.terms, block)
 
@@ -89,7 +95,9 @@ def climb_with(
 
         return descend(optimizer, traced_loss, descent, stride, limit)
 
-    descent, *arrays = jax.device_put((begin(optimizer, jax.numpy.asarray(start)), as_arrays(problem), problem.constants), device)
+    descent, *arrays = jax.device_put(
+        (begin(optimizer, jax.numpy.asarray(start)), as_arrays(problem), problem.constants), device
+    )
     point, steps, failed, gain = start, 0, False, np.inf
     value, gradient, hessian = loss(point, "hessian")
     peak = np.abs(hessian.diagonal())
@@ -98,11 +106,14 @@ def climb_with(
         descent, values = some_steps(descent, *arrays)
         for each in np.asarray(values)[: int(descent.steps) - steps]:
             watch(each)
-        point, steps, failed, before = np.asarray(descent.point), int(descent.steps), bool(descent.failed), value
+        point, steps, failed, before = (
+            np.asarray(descent.point),
+            int(descent.steps),
+            bool(descent.failed),
+            value,
+        )
         value, gradient, hessian = loss(point, "hessian")
         peak, gain = np.maximum(peak, np.abs(hessian.diagonal())), before - value
     return initial_state(point, count)._replace(
         value=value, gradient=gradient, hessian=hessian, peak=peak, steps=steps + 1.0, done=np.bool_(done)
     )
-
-

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from .._likelihood.compiling import jit, padded, remembered
+from .._likelihood.compiling import padded, remembered
 from .._likelihood.kernel import Order
 from .._likelihood.problem import Problem
 from .._likelihood.sums import Block, traced_sums
@@ -49,7 +49,9 @@ def by_columns(problem_terms: Sequence[Any], block: Block) -> Block:
         implied = [(0, 0)] * (matrix.ndim - 2) + [(width - matrix.shape[-1], 0), (0, 0)]
         return jax.numpy.pad(matrix.astype(float).mT, implied, constant_values=1.0)
 
-    return block._replace(designs=[columns(each, term.width) for each, term in zip(block.designs, problem_terms, strict=True)])
+    return block._replace(
+        designs=[columns(each, term.width) for each, term in zip(block.designs, problem_terms, strict=True)]
+    )
 
 
 class DeviceSums:
@@ -75,6 +77,6 @@ class DeviceSums:
         def of_span(point: Any, block: Block, constants: Any) -> list[Any]:
             return traced_sums(kernel, terms, order, point, by_columns(terms, block), constants)
 
-        compiled = remembered(("device sums", kernel, terms, order), functools.partial(jit, of_span))
+        compiled = remembered(("device sums", kernel, terms, order), functools.partial(jax.jit, of_span))
         found = jax.device_get([compiled(layout.expand(free), *span) for span in self._spans])
         return layout.restrict([np.sum(each, axis=0) for each in zip(*found, strict=True)])

@@ -1,7 +1,7 @@
 """Sums over the rows on the CPU: JAX differentiates blocks, BLAS does the designs, and threads share them."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -42,7 +42,15 @@ class HostSums:
             self._kernel = self._kernel.hoisted[1]
         whole = problem.block()._replace(data=[data[name] for name in self._kernel.data])
         width = sum(design.cost for design in whole.designs)
-        blocks = max(min(_SPAN_NUMBERS // (width + 1), 2 * _LARGE_BLOCK, count // CORES if self.large else count + self._size) // self._size, 1)
+        blocks = max(
+            min(
+                _SPAN_NUMBERS // (width + 1),
+                2 * _LARGE_BLOCK,
+                count // CORES if self.large else count + self._size,
+            )
+            // self._size,
+            1,
+        )
         step = blocks * self._size
         self._spans = [self._span(whole, start, min(start + step, count)) for start in range(0, count, step)]
         self._workers = CORES if self.large or count * (width + self._kernel.shared) ** 2 > 1e7 else 1
@@ -90,20 +98,28 @@ class HostSums:
         starts = range(0, span.count, self._size)
         return [None if eta is None else padded(eta[:, at : at + self._size].T, self._size).T for at in starts]
 
-    def first_fault(self, free: np.ndarray) -> tuple[int, float, np.ndarray] | None:
-        """The first row whose log-density or derivatives are not finite, with those."""
+    def first_row(self, compiled: Any, free: np.ndarray, test: Callable[..., Any]) -> tuple[int, Any] | None:
+        """The first row at which `test` holds of the results of one of the kernel's row functions, and those."""
         layout, first = self.problem.layout, 0
         for span in self._spans:
             eta, shared = linear_predictors(layout.terms, span.block, layout.expand(free), np)
             shared = np.zeros(0) if shared is None else shared
             for eta_block, (_, data) in zip(self._blocks(eta, span), span.pieces, strict=True):
                 eta_block = np.zeros((0, self._size)) if eta_block is None else eta_block
-                found = self._run(self._kernel.compiled_rows, eta_block, shared, data, self._constants)
-                values, slopes = map(np.asarray, found)
-                if (bad := np.flatnonzero(~np.isfinite(values + slopes.sum(axis=1)))).size:
-                    return first + int(bad[0]), float(values[bad[0]]), slopes[bad[0]]
+                found = jax.device_get(self._run(compiled, eta_block, shared, data, self._constants))
+                if (bad := np.flatnonzero(test(found))).size:
+                    return first + int(bad[0]), jax.tree.map(lambda each, row=bad[0]: each[row], found)
                 first += self._size
         return None
+
+
+def score_products(problem: Problem, free: np.ndarray) -> tuple[float, np.ndarray]:
+    """The log-likelihood, and Σ w s sᵀ over the rows' scores s, in which a sampling weight counts squared."""
+    rows = problem.rows
+    value, _, products = HostSums(problem)(free, "products")
+    if rows.sampling is not None:
+        products = HostSums(problem.replace(rows=rows.replace(sampling=rows.sampling**2)))(free, "products")[2]
+    return value, products
 
 
 @functools.cache

@@ -1,24 +1,26 @@
 """One fit, from its start to its verdict."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._data.design import spread
+from .._data.design import spread, whitening
 from .._likelihood.compiling import cpu
 from .._likelihood.problem import Problem
+from .._solver.algebra import ON_HOST
 from .._solver.newton import NewtonState, certify, newton
-from .._solver.outcome import Cause, Summit, Verdict
+from .._solver.outcome import STATUS_OF, Cause, Summit, Verdict
 from .._solver.verdict import Kinds, settle
-from .bad_start import explain_bad_start, finite_start
+from .bad_start import explain_bad_start, finite_start, refuse_bad_indices
 from .climb import Loss, climb, climb_with
 from .device import DeviceSums, choose_devices
 from .host import HostSums
 from .progress import Progress
 
 _MOST_OBSERVATIONS = 1e9  # beyond this, tolerances in standard errors would be below rounding
+_PERHAPS_COLLINEAR = (Cause.FLAT, Cause.STALLED, Cause.OUT_OF_STEPS, Cause.ROUGH, Cause.DIFFERENCED)
 _WORTH_A_GPU = 2e10  # multiplications in one Hessian
 
 
@@ -64,13 +66,15 @@ def mean_loss(sums: Any, held: np.ndarray | None = None) -> Loss:
     return loss
 
 
-def solve(problem: Problem, settings: Settings, start: np.ndarray | None = None) -> Solved:
-    """`start` is a whole point in the user's units, in place of the problem's own."""
-    start, chosen = problem.start(problem.levels()) if start is None else (start, np.ones(len(start), bool))
+def solve(problem: Problem, settings: Settings, given: np.ndarray | None = None) -> Solved:
+    """`given` replaces the user's starts: a whole point in their units, with NaN where it is open."""
+    problem.layout.require_freedom()
+    start, chosen = problem.start(given)
     problem = problem.whitened()
     with Progress("steps", shown=settings.progress) as progress:
         run = _Run(problem, settings, progress)
         free = run.inner(start)
+        refuse_bad_indices(problem, free)
         state = run.first_climb(free)
         if not np.isfinite(state.value):
             # Reverse mode turns an infinite slope in the unused branch of a `where` into NaN.
@@ -80,9 +84,40 @@ def solve(problem: Problem, settings: Settings, start: np.ndarray | None = None)
                 free = finite_start(problem, run.loss, start, chosen, run.inner)
             state = run.first_climb(free)
         if not np.isfinite(state.value):
-            raise ValueError(explain_bad_start(HostSums(run.problem), free))
-        verdict = run.verdict(state, free)
-    return Solved(run.problem, verdict, -problem.total_weight * np.array(run.history))
+            raise ValueError(explain_bad_start(run.problem, free))
+        solved = run.solved(state, free)
+        if settings.optimizer is None and solved.verdict.cause[0] in _PERHAPS_COLLINEAR:
+            return _in_a_better_basis(solved, settings, progress) or solved
+    return solved
+
+
+def _in_a_better_basis(solved: Solved, settings: Settings, progress: Progress) -> Solved | None:
+    """Parameters that enter a user's function almost collinearly defeat its Hessian. Whiten them, and go on."""
+    problem, layout, summit = solved.problem, solved.problem.layout, solved.verdict.summit
+    shared = slice(layout.size - problem.kernel.shared, None)
+    loose = layout.expand(1.0 * layout.mask(lambda part: part.space.is_real), fill=0.0)[shared] > 0
+    limit = settings.limit - int(summit.steps[0]) + 1 if settings.max_steps is not None else settings.limit
+    if loose.sum() < 2 or limit < 1:
+        return None
+    point, embed = layout.expand(summit.point[0]), np.eye(len(loose))[:, loose]
+    kept = np.searchsorted(layout.free, shared.start + np.flatnonzero(loose))
+    point = point if problem.transform is None else problem.transform @ point
+
+    def run_along(basis: np.ndarray) -> _Run:
+        return _Run(problem.rebased(basis), replace(settings, max_steps=limit), progress)
+
+    def curvature(columns: np.ndarray) -> np.ndarray:
+        run = run_along(columns @ embed.T + np.diag(~loose))
+        values, vectors = np.linalg.eigh(np.nan_to_num(run.loss(run.inner(point), "hessian")[2][np.ix_(kept, kept)]))
+        return vectors * np.abs(values) @ vectors.T
+
+    run = run_along(whitening(curvature, loose)[0])
+    state = run.first_climb(run.inner(point))
+    again = run.solved(state, run.inner(point)) if np.isfinite(state.value) else solved
+    if STATUS_OF[again.verdict.cause[0]] not in ("converged", "unbounded"):
+        return None
+    again.verdict.summit.steps[:] += summit.steps - 1
+    return again._replace(history=np.concatenate([solved.history, again.history[1:]]))
 
 
 class _Run:
@@ -133,12 +168,29 @@ class _Run:
         state = climb(loss, start, optimizer, 50, lambda _: self._progress.advance(0), enough=enough)
         return state._replace(point=state.trial) if state.decrement < enough else None
 
-    def verdict(self, state: NewtonState, start: np.ndarray) -> Verdict:
-        unitless = self.problem.layout.unitless
-        certain, root = certify(state, start, unitless)
+    def solved(self, state: NewtonState, start: np.ndarray) -> Solved:
+        certain, root = certify(state, start, self.problem.layout.unitless)
         if certain:
-            return Verdict(Summit.of(state), np.array([Cause.MAXIMUM]), root[None])
+            state, root = self._polished(state, root)
+            verdict = Verdict(Summit.of(state), np.array([Cause.MAXIMUM]), root[None])
+        else:
+            verdict = self._verdict(state, start)
+        return Solved(self.problem, verdict, -self.problem.total_weight * np.array(self.history))
 
+    def _polished(self, state: NewtonState, root: np.ndarray) -> tuple[NewtonState, np.ndarray]:
+        """One more step if it is cheap and would show, as in an estimate far smaller than its error."""
+        step = root @ (state.gradient @ root)
+        shows = self.problem.transform is not None or (np.abs(step) > 1e-9 * np.abs(state.point)).any()
+        if not shows or self._sums.large or state.steps > self._settings.limit:
+            return state, root
+        value, gradient, hessian = self.loss(state.point - step, "hessian")
+        new_root = ON_HOST.inverse_root(hessian, 0.0)
+        if not np.sum((gradient @ new_root) ** 2) < state.gradient @ step:
+            return state, root
+        self.history[-1] = value
+        return state._replace(point=state.point - step, value=value, gradient=gradient, hessian=hessian), new_root
+
+    def _verdict(self, state: NewtonState, start: np.ndarray) -> Verdict:
         def evaluate(_: np.ndarray, points: np.ndarray, order: Any) -> list[np.ndarray]:
             self._progress.advance(0)
             return [np.asarray(each)[None] for each in self.loss(points[0], order)]
@@ -146,8 +198,8 @@ class _Run:
         def climb_again(_: np.ndarray, starts: np.ndarray, held: np.ndarray, steps: np.ndarray) -> Summit:
             limit = max(self._settings.limit - int(steps[0]), 0)
             state = climb(mean_loss(self._sums, held[0]), starts[0], self._newton, limit, self._watch)
-            gradient = self.loss(state.point, "score")[1] if held.any() else state.gradient
-            return Summit.of(state._replace(gradient=gradient, steps=state.steps + steps[0]))
+            return Summit.of(state._replace(steps=state.steps + steps[0]))
 
+        kinds = Kinds(self.problem.layout.unitless, self.problem.coefficients)
         again = climb_again if self._settings.optimizer is None else None
-        return settle(evaluate, again, Summit.of(state), start[None], Kinds(unitless, self.problem.coefficients))
+        return settle(evaluate, again, Summit.of(state), start[None], kinds)

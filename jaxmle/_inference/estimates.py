@@ -55,7 +55,9 @@ def estimates(layout: Layout, verdict: Verdict, transform: np.ndarray | None) ->
     concerned = np.where(stopped & (cause != Cause.BLOCKED), _unsettled(layout, verdict, spread) & free, weak | named)
     spread[weak | named | unbounded | stopped] = np.nan
     flat = in_user_units(doubts.flat) @ np.cos(np.arange(len(layout.free)))
-    return Estimates(np.where((weak & ~stopped) | runs_off, limits, values), spread, concerned, point, drift[..., 0], flat)
+    return Estimates(
+        np.where((weak & ~stopped) | runs_off, limits, values), spread, concerned, point, drift[..., 0], flat
+    )
 
 
 def _unsettled(layout: Layout, verdict: Verdict, spread: np.ndarray) -> np.ndarray:
@@ -67,4 +69,4 @@ def _unsettled(layout: Layout, verdict: Verdict, spread: np.ndarray) -> np.ndarr
 
 def sandwich_filling(root: np.ndarray, products: np.ndarray, total_weight: np.ndarray | float) -> np.ndarray:
     """M such that spread · M · spreadᵀ is V(Σ w s sᵀ)V. For V itself, M is the identity over the weight."""
-    return root.mT @ products @ root / np.square(total_weight)
+    return root.mT @ products @ root / total_weight**2

@@ -1,6 +1,5 @@
 """Means, labels and parameters for new rows."""
 
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -8,12 +7,12 @@ import jax
 import numpy as np
 
 from .._data.rows import Rows
-from .._likelihood.compiling import in_blocks, jit, remembered
+from .._likelihood.compiling import in_blocks, remembered
 from .._likelihood.density import row_shapes, trace_rule
 from .._likelihood.parameters import Part
 from .._likelihood.problem import Problem
 from .._likelihood.program import fingerprint
-from .._model import Model, Rule, arguments
+from .._model import ByName, Model, Rule, arguments
 from .._wording import choices
 
 _BLOCK = 2048
@@ -30,11 +29,7 @@ class Target(NamedTuple):
 
 def target(model: Model, kind: str) -> Target:
     if kind in model.spaces or kind in model.link_args:
-
-        def rule(**values: Any) -> Any:
-            return values[kind]
-
-        rule.__signature__ = inspect.Signature([inspect.Parameter(kind, inspect.Parameter.KEYWORD_ONLY)])  # pyright: ignore
+        rule = ByName(lambda values: values[kind], {kind: True})
     elif kind not in ("mean", "label"):
         known = choices(kind, ["mean", "label", *model.spaces, *model.link_args], "choices")
         raise ValueError(f"`{model.name}` cannot predict {kind!r}. {known}")
@@ -46,13 +41,15 @@ def target(model: Model, kind: str) -> Target:
             "or give the model one: @jaxmle.model(..., mean=lambda mu: mu)."
         )
     else:
-        rule = model.mean  # pyright: ignore[reportAssignmentType]
+        rule = model.mean
     names = [model.link_args.get(name, (name,))[0] for name in arguments(rule)]
     parameters = [name for name in names if name in model.spaces]
     return Target(rule, parameters, [name for name in names if name not in model.spaces], kind == "label")
 
 
-def predict(problem: Problem, wanted: Target, rows: Rows, points: Sequence[np.ndarray], owner: Any = None) -> np.ndarray:
+def predict(
+    problem: Problem, wanted: Target, rows: Rows, points: Sequence[np.ndarray], owner: Any = None
+) -> np.ndarray:
     """`points` are the `Estimates`' point, drift and flat direction; `owner` gives each row's fit."""
     at, (point, drift, flat) = _predictor(problem, wanted, rows, owner), points
     values = at(point + drift)
@@ -77,10 +74,13 @@ def _predictor(problem: Problem, wanted: Target, rows: Rows, owner: Any) -> Call
 
         return jax.vmap(of_row)(_, rowwise)
 
-    compiled = remembered(("predict", fingerprint(program)), lambda: jit(of_block))
+    compiled = remembered(("predict", fingerprint(program)), lambda: jax.jit(of_block))
 
     def at(points: np.ndarray) -> np.ndarray:
-        inputs = [*data.values(), *(_coordinates(problem, part, wanted, rows, points, owner) for part in layout.parts)]
+        inputs = [
+            *data.values(),
+            *(_coordinates(problem, part, wanted, rows, points, owner) for part in layout.parts),
+        ]
         flags = [True] * len(data) + by_row
         rowwise = [each if flag else None for each, flag in zip(inputs, flags, strict=True)]
         common = [None if flag else each for each, flag in zip(inputs, flags, strict=True)]

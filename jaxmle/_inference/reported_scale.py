@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._likelihood.compiling import jit, remembered
+from .._likelihood.compiling import remembered
 from .._likelihood.layout import Layout
 from .._spaces import Space, namespace
 
@@ -44,4 +44,4 @@ def _chain_rule(space: Space) -> tuple[Any, Any]:
         pull = jnp.diag(1 / jnp.diagonal(slope)) if space.elementwise else jnp.linalg.pinv(slope, rtol=0).T
         return pull, jax.hessian(lambda at: (pull @ gradient) @ values(at))(inner)
 
-    return chain_rule, jit(chain_rule)
+    return chain_rule, jax.jit(chain_rule)

@@ -1,4 +1,7 @@
-"""Compiling with jaxmle's settings, and keeping what was compiled."""
+"""Compiling seldom: keeping what was compiled, and calling it on blocks of one size.
+
+XLA's options stay at their defaults. `xla_cpu_prefer_vector_width=512` makes arctan wrong on jax 0.10.2.
+"""
 
 import functools
 import threading
@@ -25,11 +28,6 @@ def remembered(key: Hashable, make: Callable[[], Kept]) -> Kept:
                 _kept.popitem(last=False)
         _kept.move_to_end(key)
         return _kept[key]
-
-
-def jit(function: Callable[..., Any], **options: Any) -> Any:
-    """`jax.jit` for a top-level call. XLA's CPU default leaves half of an AVX-512 register unused."""
-    return jax.jit(function, compiler_options={"xla_cpu_prefer_vector_width": 512}, **options)
 
 
 @functools.cache

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._model import Model, Rule, call
+from .._model import ByName, Model, Rule, call
 from .._wording import listing
 from .compiling import remembered
 from .kernel import Kernel
@@ -69,11 +69,14 @@ def density(
         found, closed_over = remembered((model, roles, *(part.space for part in parts), *data.items()), make)
     else:
         found, closed_over = make()
-    return found, [*(part.pinned for part in parts if part.pinned is not None and part.is_constant), *closed_over]
+    return found, [
+        *(part.pinned for part in parts if part.pinned is not None and part.is_constant),
+        *closed_over,
+    ]
 
 
 def _one_number(model: Model, data: Shapes) -> Rule:
-    def logpdf(**values: Any) -> Any:
+    def logpdf(values: dict[str, Any]) -> Any:
         result = call(model.logpdf, values)
         if result is None or isinstance(result, tuple | Mapping):
             return result
@@ -91,8 +94,7 @@ def _one_number(model: Model, data: Shapes) -> Rule:
             raise ValueError(f"`{model.name}` must return a real log-density, but its result is {result.dtype}.")
         return result.reshape(())
 
-    logpdf.__wrapped__ = model.logpdf  # pyright: ignore[reportFunctionMemberAccess]
-    return logpdf
+    return ByName(logpdf, model.arguments, model.name)
 
 
 def _density(model: Model, program: Program, parts: Sequence[Part], names: list[str]) -> Density:
@@ -115,5 +117,8 @@ def _density(model: Model, program: Program, parts: Sequence[Part], names: list[
             by_row.append(found[1])
         else:
             shared.append(variable)
-    constants = [*(inputs[part] for part in parts if part.is_constant), *program.inputs[len(names) + len(parts) :]]
+    constants = [
+        *(inputs[part] for part in parts if part.is_constant),
+        *program.inputs[len(names) + len(parts) :],
+    ]
     return Density(Kernel(program, data, by_row, shared, constants), products)

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from .compiling import jit
+from .indices import disturbed, reads_by_index
 from .program import Program
 
 # "products" are weighted outer products of the rows' scores, in the place of second derivatives.
@@ -39,6 +39,7 @@ class Kernel:
         shared: Sequence[Any],
         constants: Sequence[Any],
         forward: bool = False,
+        rebased: bool = False,
     ) -> None:
         rest = [*by_row, *shared, *constants]
         used = program.between([*data.values(), *rest], program.outputs).readers
@@ -47,13 +48,14 @@ class Kernel:
         self._by_row, self._shared, self._constants = by_row, shared, constants
         self.predictors, self.shared = (sum(each.aval.size for each in group) for group in (by_row, shared))
         self.forward = forward or program.uses("while")
+        self._rebased = rebased
         width = self.program.widest([*self.data.values(), *by_row] if data else shared)
-        self._row_numbers = width * max(self.predictors, self.shared, 1)
-        self.compiled = functools.cache(lambda order: jit(functools.partial(self.derivatives, order)))
+        self.row_numbers = width * max(self.predictors, self.shared, 1)
+        self.compiled = functools.cache(lambda order: jax.jit(functools.partial(self.derivatives, order)))
 
     def block_rows(self, most: int) -> int:
         """A power of two, smaller where rows are heavy."""
-        return min(most, 1 << max(int(math.log2(_MOST_NUMBERS / self._row_numbers)), 0))
+        return min(most, 1 << max(int(math.log2(_MOST_NUMBERS / self.row_numbers)), 0))
 
     @functools.cached_property
     def in_forward_mode(self) -> "Kernel":
@@ -61,10 +63,17 @@ class Kernel:
         return Kernel(self.program, self.data, self._by_row, self._shared, self._constants, forward=True)
 
     @functools.cached_property
+    def rebased(self) -> "Kernel":
+        """Takes a matrix as a last constant, and differentiates along its columns. For nearly collinear
+        parameters that keeps digits which transforming the finished Hessian would have lost.
+        """
+        return Kernel(self.program, self.data, self._by_row, self._shared, self._constants, self.forward, True)
+
+    @functools.cached_property
     def hoisted(self) -> tuple[Callable[..., dict[Any, Any]], "Kernel"] | None:
         """A function for the costly terms in the data alone, and a kernel that takes them as data."""
         terms = self.program.costly_terms(list(self.data.values()), [*self._by_row, *self._shared])
-        if not terms:
+        if not terms or self._rebased:
             return None
         prelude = self.program.between([*self.data.values(), *self._constants], terms)
 
@@ -77,7 +86,7 @@ class Kernel:
 
     @functools.cached_property
     def compiled_prelude(self) -> Any:
-        return self.hoisted and jit(self.hoisted[0])
+        return self.hoisted and jax.jit(self.hoisted[0])
 
     @functools.cached_property
     def compiled_rows(self) -> Any:
@@ -87,15 +96,32 @@ class Kernel:
             of = functools.partial(self.rows, data=data, constants=constants)
             return of(eta, shared), jnp.concatenate(self._along_each(of, eta, shared)).T
 
-        return jit(inspect)
+        return jax.jit(inspect)
 
-    def rows(self, eta: Any, shared: Any, data: Sequence[Any], constants: Sequence[Any]) -> Any:
+    @functools.cached_property
+    def compiled_misindexed(self) -> Any:
+        """None if the function reads no array at an index from the data."""
+        return jax.jit(self.misindexed) if reads_by_index(self.program, list(self.data.values())) else None
+
+    def misindexed(self, eta: Any, shared: Any, data: Sequence[Any], constants: Sequence[Any]) -> Any:
+        """Which rows' log-density depends on a read outside an array."""
+        from_data = [at < len(data) for at in range(len(self.program.inputs))]
+        # Off the start, where a parameter of 0 may hide what is read.
+        eta, shared = eta + 0.01, shared + 0.01
+        own = self.rows(eta, shared, data, constants)
+        other = self.rows(eta, shared, data, constants, lambda *values: disturbed(self.program, values, from_data))
+        return jnp.isfinite(own) & ~jnp.isclose(own, other, rtol=1e-12, atol=0)
+
+    def rows(self, eta: Any, shared: Any, data: Sequence[Any], constants: Sequence[Any], program: Any = None) -> Any:
         """The log-density of each row."""
+        program = program or self.program
+        if self._rebased:
+            shared, constants = constants[-1] @ shared, constants[:-1]
         common = [*_split(shared, self._shared), *constants]
         axes = [0] * len(data) + [-1] * len(self._by_row)
         if not axes:
-            return self.program(*common)[0][None]
-        return jax.vmap(lambda *row: self.program(*row, *common)[0], axes)(*data, *_split(eta, self._by_row))
+            return program(*common)[0][None]
+        return jax.vmap(lambda *row: program(*row, *common)[0], axes)(*data, *_split(eta, self._by_row))
 
     def derivatives(
         self, order: Order, eta: Any, shared: Any, weights: Any, data: Sequence[Any], constants: Sequence[Any]
@@ -141,7 +167,7 @@ class Kernel:
                 return jax.tree.map(lambda like: jnp.zeros((0, *like.shape[1:])), other)
             if count == 1:
                 return jax.tree.map(lambda tangent: tangent[None], along(jnp.ones(1))[1])
-            at_once = max(4 * _MOST_NUMBERS * count // (self._row_numbers * eta.shape[1]), 1)
+            at_once = max(4 * _MOST_NUMBERS * count // (self.row_numbers * eta.shape[1]), 1)
             if at_once >= count:
                 return jax.vmap(lambda unit: along(unit)[1])(jnp.eye(count))
             return jax.lax.map(lambda unit: along(unit)[1], jnp.eye(count), batch_size=at_once)

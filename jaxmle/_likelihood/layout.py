@@ -11,7 +11,7 @@ import numpy as np
 
 from .._spaces import Space, namespace
 from .._wording import listing
-from .compiling import in_blocks, jit, remembered
+from .compiling import in_blocks, remembered
 from .parameters import Part, Tree
 from .sums import Term
 
@@ -43,11 +43,13 @@ class Layout:
         self.pinned = self.point(lambda part: part.pinned)
         self.free = np.flatnonzero(np.isnan(self.pinned))
         self.all_free = len(self.free) == self.size
+        loose = [np.full(part.shape, True) if part.pinned is None else np.isnan(part.pinned) for part in self.moving]
+        self.free_entries = np.flatnonzero(np.concatenate([[], *(each.ravel() for each in loose)]))
+        self.unitless = self.mask(lambda part: part.space.unitless if part.is_linked else False)
+
+    def require_freedom(self) -> None:
         if not len(self.free):
             raise ValueError("Every parameter is fixed, so nothing is left to fit. `Likelihood` gives the value.")
-        loose = [np.full(part.shape, True) if part.pinned is None else np.isnan(part.pinned) for part in self.moving]
-        self.free_entries = np.flatnonzero(np.concatenate([each.ravel() for each in loose]))
-        self.unitless = self.mask(lambda part: part.space.unitless if part.is_linked else False)
 
     @functools.cached_property
     def entry_names(self) -> list[str]:
@@ -157,5 +159,5 @@ def _value_and_slope(space: Space, inner: Any) -> tuple[Any, Any]:
 
     if isinstance(inner, jax.Array):
         return jax.vmap(of_one)(inner)
-    compiled = remembered(("slope", space), lambda: jit(jax.vmap(of_one)))
+    compiled = remembered(("slope", space), lambda: jax.jit(jax.vmap(of_one)))
     return in_blocks(compiled, inner, len(inner), 1 if len(inner) == 1 else 256)

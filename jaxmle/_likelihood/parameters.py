@@ -137,7 +137,9 @@ def _part(parameter: str, name: str, declared: Any, start: Any, value: Any, reci
     if isinstance(start, Space):
         same_range = (type(start), start.low, start.high) == (type(space), space.low, space.high)
         keeps_link = same_range and start.link == default_link(start.low, start.high)
-        space = space.replace(start=start.start, shape=space.value_shape) if keeps_link and start is not declared else start
+        space = (
+            space.replace(start=start.start, shape=space.value_shape) if keeps_link and start is not declared else start
+        )
         start = start.start
     coding = recipe.codings.get(parameter)
     varies = coding is not None or parameter in recipe.roles.offsets

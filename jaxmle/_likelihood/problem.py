@@ -2,21 +2,22 @@
 
 import dataclasses
 import functools
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import numpy as np
 
 from .._data.design import Design, spread, whitened
 from .._data.matrix import constant_column
 from .._data.rows import Recipe, Rows
-from .._model import Model, arguments, from_function
+from .._model import ByName, Model, arguments, call, from_function
 from .density import Shapes, density
 from .kernel import Kernel
 from .layout import Layout
 from .parameters import declared_spaces, read_parameters
+from .program import fingerprint, trace
 from .starts import default_start, first_finite, given_start, guessed_start
 from .sums import Block
 
@@ -64,6 +65,39 @@ class Problem:
     def replace(self, **changes: Any) -> "Problem":
         return dataclasses.replace(self, **changes)
 
+    def with_rows(self, rows: Rows) -> "Problem":
+        products = self.layout.products
+        designs = [
+            Design(rows.data[products[part.name]])
+            if part.name in products
+            else rows.designs.get(part.name) or Design(np.empty((rows.count, 0)), intercept=True)
+            for part in self.layout.term_parts
+        ]
+        return self.replace(rows=rows, designs=designs, transform=None)
+
+    def without_rows(self) -> "Problem":
+        """For a compiled function to hold on to, without keeping the user's data alive."""
+        return self.replace(rows=Rows(0), designs=[], constants=[], recipe=Recipe(missing=self.recipe.missing))
+
+    def rule_keys(self) -> Any:
+        """Equal for problems whose start rule and support compute the same."""
+        model, data = self.model, {name: each[:1] for name, each in self.rows.data.items()}
+        rules = [each for each in (model.start, model.support and model.support.test) if each]
+        if model.self_contained or not rules:
+            return (*rules, model.labels, model.self_contained)
+
+        def both(*arrays: Any) -> Any:
+            return [call(rule, dict(zip(data, arrays, strict=True))) for rule in rules]
+
+        shapes = [jax.ShapeDtypeStruct((_START_ROWS, *each.shape[1:]), each.dtype) for each in data.values()]
+        program, closed_over = trace(both, shapes, f"a rule of {model.name}")
+        return (
+            fingerprint(program),
+            str(jax.tree.structure(jax.eval_shape(both, *shapes))),
+            model.labels,
+            *(each.tobytes() for each in closed_over),
+        )
+
     def take(self, index: np.ndarray) -> "Problem":
         rows = self.rows.replace(designs={}, data={name: self.rows.data[name] for name in self.kernel.data})
         return self.replace(rows=rows.take(index), designs=[design.take(index) for design in self.designs])
@@ -78,9 +112,16 @@ class Problem:
         transform = joint_transform(self.layout, [transform for _, transform in found])
         return self if transform is None else self.replace(designs=[each for each, _ in found], transform=transform)
 
-    def start(self, levels: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    def rebased(self, basis: np.ndarray) -> "Problem":
+        """With the shared coordinates taken along the columns of `basis`."""
+        transform = np.eye(self.layout.size) if self.transform is None else self.transform.copy()
+        transform[-len(basis) :, -len(basis) :] = basis
+        return self.replace(kernel=self.kernel.rebased, constants=[*self.constants, basis], transform=transform)
+
+    def start(self, given: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The starting point in the user's units, and which of its coordinates they chose."""
-        given = given_start(self.layout, levels)
+        levels = self.levels()
+        given = given_start(self.layout, levels) if given is None else given
         guessed = np.full(self.layout.size, np.nan)
         if self.model.start and np.isnan(given).any():
             index = self._typical_rows()
@@ -118,13 +159,7 @@ def bind(
     parts, trees = read_parameters(spaces, recipe, params or {}, fixed or {})
     (kernel, products), constants = density(model, parts, trees, shapes)
     layout = Layout(parts, trees, products)
-    designs = [
-        Design(rows.data[products[part.name]])
-        if part.name in products
-        else rows.designs.get(part.name) or Design(np.empty((rows.count, 0)), intercept=True)
-        for part in layout.term_parts
-    ]
-    return Problem(model, recipe, rows, layout, kernel, constants, designs)
+    return Problem(model, recipe, rows, layout, kernel, constants, []).with_rows(rows)
 
 
 def whole_data_model(loglik: Callable[..., Any], params: Mapping[str, Any]) -> Model:
@@ -132,17 +167,15 @@ def whole_data_model(loglik: Callable[..., Any], params: Mapping[str, Any]) -> M
     if set(params) <= set(arguments(loglik)) and len(arguments(loglik)) > 1:
         return from_function(loglik, params)
 
-    def by_name(**values: Any) -> Any:
+    name = getattr(loglik, "__name__", "loglik")
+
+    def of_dict(values: dict[str, Any]) -> Any:
         try:
             return loglik(values[next(iter(params))] if list(params) == list(arguments(loglik)) else values)
         except KeyError as error:
-            raise ValueError(f"`{by_name.__name__}` reads the parameter {error}, which `params` lacks.") from error
+            raise ValueError(f"`{name}` reads the parameter {error}, which `params` lacks.") from error
 
-    by_name.__name__ = getattr(loglik, "__name__", "loglik")
-    by_name.__signature__ = inspect.Signature(  # pyright: ignore[reportFunctionMemberAccess]
-        [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in params]
-    )
-    return from_function(by_name, params)
+    return from_function(ByName(of_dict, dict.fromkeys(params, True), name), params)
 
 
 def joint_transform(layout: Layout, by_term: Sequence[np.ndarray | None]) -> np.ndarray | None:
@@ -165,6 +198,9 @@ def _level(design: Design) -> np.ndarray:
         level[0] = 1.0
         return level
     sample = design.take(spread(design.matrix.shape[0], 256 + 2 * design.width)).dense()
+    sample = sample[np.isfinite(sample).all(axis=1)]  # the first of many fits may have bad data
+    if not len(sample):
+        return level
     if (column := constant_column(sample)) is None:
         return np.linalg.lstsq(sample, np.ones(len(sample)))[0]
     level[column] = 1 / sample[0, column]

@@ -1,4 +1,4 @@
-"""A user's function as a list of JAX equations. All that touches jaxprs is in this file."""
+"""A user's function as a list of JAX equations."""
 
 import functools
 import hashlib
@@ -10,7 +10,20 @@ import jax
 import numpy as np
 from jax.extend import core
 
-_COSTLY = {"lgamma", "digamma", "log", "log1p", "pow", "erf", "erfc", "erf_inv", "sin", "cos", "while", "scan"}
+_COSTLY = {
+    "lgamma",
+    "digamma",
+    "log",
+    "log1p",
+    "pow",
+    "erf",
+    "erfc",
+    "erf_inv",
+    "sin",
+    "cos",
+    "while",
+    "scan",
+}
 
 _TRACING_ADVICE = {
     jax.errors.TracerBoolConversionError: (
@@ -41,16 +54,20 @@ class Program:
     equations: tuple[Any, ...]
     outputs: tuple[Any, ...]
 
+    @staticmethod
+    def of(closed: Any) -> tuple["Program", list[Any]]:
+        """A closed jaxpr's program, and the arrays it closes over, which become the last inputs."""
+        jaxpr = closed.jaxpr
+        return Program((*jaxpr.invars, *jaxpr.constvars), tuple(jaxpr.eqns), tuple(jaxpr.outvars)), list(closed.consts)
+
     def __call__(self, *values: Any) -> list[Any]:
         known = dict(zip(self.inputs, values, strict=True))
 
         def read(atom: Any) -> Any:
-            return atom.val if isinstance(atom, core.Literal) else known[atom]
+            return atom.val if is_literal(atom) else known[atom]
 
         for equation in self.equations:
-            primitive = equation.primitive
-            results = primitive.bind(*map(read, equation.invars), **primitive.get_bind_params(equation.params))
-            known.update(zip(equation.outvars, results if primitive.multiple_results else [results], strict=True))
+            known.update(zip(equation.outvars, apply(equation, [*map(read, equation.invars)]), strict=True))
         return [read(atom) for atom in self.outputs]
 
     def between(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> "Program":
@@ -120,6 +137,16 @@ class Program:
         return any(equation.primitive.name in primitives for equation in _nested(self.equations))
 
 
+def is_literal(atom: Any) -> bool:
+    return isinstance(atom, core.Literal)
+
+
+def apply(equation: Any, inputs: Sequence[Any]) -> list[Any]:
+    primitive = equation.primitive
+    results = primitive.bind(*inputs, **primitive.get_bind_params(equation.params))
+    return results if primitive.multiple_results else [results]
+
+
 def trace(function: Callable[..., Any], arguments: Sequence[Any], name: str) -> tuple[Program, list[np.ndarray]]:
     """`function` of a flat list of arrays, and the arrays it closes over, which become its last inputs."""
     try:
@@ -129,12 +156,11 @@ def trace(function: Callable[..., Any], arguments: Sequence[Any], name: str) -> 
         raise ValueError(f"`{name}` {advice}") from error
     except (TypeError, IndexError) as error:
         raise ValueError(f"`{name}` failed on one row of the data: {error}") from error
-    jaxpr = closed.jaxpr
-    inputs = (*jaxpr.invars, *jaxpr.constvars)
-    program = Program(inputs, tuple(jaxpr.eqns), tuple(jaxpr.outvars)).between(inputs, jaxpr.outvars)
+    program, constants = Program.of(closed)
+    program = program.between(program.inputs, program.outputs)
     _refuse_narrow_floats(program, name)
     # Copies: JAX remembers by identity which precision it last saw an array in.
-    return program, [each if isinstance(each, jax.core.Tracer) else np.array(each) for each in closed.consts]
+    return program, [each if isinstance(each, jax.core.Tracer) else np.array(each) for each in constants]
 
 
 def _refuse_narrow_floats(program: Program, name: str) -> None:
@@ -172,7 +198,7 @@ def _describe(inputs: Sequence[Any], equations: Sequence[Any], outputs: Sequence
     numbers: dict[Any, int] = {}
 
     def name(atom: Any) -> Any:
-        if isinstance(atom, core.Literal):
+        if is_literal(atom):
             return _describe_value(np.asarray(atom.val))
         return numbers.setdefault(atom, len(numbers))
 
@@ -206,7 +232,7 @@ def _describe_value(value: Any) -> Any:
 
 
 def _variables(atoms: Sequence[Any]) -> list[Any]:
-    return [atom for atom in atoms if not isinstance(atom, core.Literal)]
+    return [atom for atom in atoms if not is_literal(atom)]
 
 
 def _nested(equations: Sequence[Any]) -> Iterator[Any]:

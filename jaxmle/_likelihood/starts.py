@@ -48,7 +48,12 @@ def default_start(layout: Layout, levels: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def guessed_start(
-    model: Model, layout: Layout, data: Mapping[str, Any], offsets: Sequence[Any], levels: Sequence[Any], xp: Any
+    model: Model,
+    layout: Layout,
+    data: Mapping[str, Any],
+    offsets: Sequence[Any],
+    levels: Sequence[Any],
+    xp: Any,
 ) -> Any:
     """The point that the model's rule gives for these rows, not finite where it gives none."""
     guesses = call(model.start, data) if model.start else {}
@@ -60,7 +65,9 @@ def guessed_start(
         part: value
         for name, guess in guesses.items()
         for part, value in zip(
-            [part for part in layout.parts if part.parameter == name], layout.trees[name].arrays(guess), strict=True
+            [part for part in layout.parts if part.parameter == name],
+            layout.trees[name].arrays(guess),
+            strict=True,
         )
     }
     shifts = {part: each.mean() for part, each in zip(layout.term_parts, offsets, strict=True) if each is not None}

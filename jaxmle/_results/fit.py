@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from .._data.new_rows import read_new_rows
-from .._execution.host import HostSums
+from .._execution.host import score_products
 from .._execution.single import Solved
 from .._inference import prediction
 from .._inference.estimates import estimates, sandwich_filling
@@ -150,16 +150,12 @@ class Fit(Frozen):
 
     @functools.cached_property
     def _score_products(self) -> np.ndarray:
-        problem, rows = self._problem, self._problem.rows
-        if rows.count < 2:
+        if self._problem.rows.count < 2:
             raise ValueError("These errors compare the scores of rows, so they need a fit with rows of `data`.")
-        point = self._verdict.summit.point[0]
         with serial_blas():
-            value, _, products = HostSums(problem)(point, "products")
-            if not math.isclose(value, self._value, rel_tol=1e-11, abs_tol=1e-7):
-                raise ValueError("The data have changed since the fit, which reads them again for this. Refit.")
-            if rows.sampling is not None:
-                products = HostSums(problem.replace(rows=rows.replace(sampling=rows.sampling**2)))(point, "products")[2]
+            value, products = score_products(self._problem, self._verdict.summit.point[0])
+        if not math.isclose(value, self._value, rel_tol=1e-11, abs_tol=1e-7):
+            raise ValueError("The data have changed since the fit, which reads them again for this. Refit.")
         return products
 
     def _spread(self, kind: str | None) -> np.ndarray:
@@ -169,7 +165,7 @@ class Fit(Frozen):
         if self._surveyed and kind not in (None, "sandwich"):
             raise ValueError(f"With sampling weights only the sandwich covariance is valid, not {kind!r}.")
         spread, root, weight = self._estimates.spread[0], self._verdict.root[0], self._problem.total_weight
-        if kind in (None, "observed") and not self._surveyed or np.isnan(spread).all():
+        if (kind in (None, "observed") and not self._surveyed) or np.isnan(spread).all():
             return spread / math.sqrt(weight)
         values, vectors = np.linalg.eigh(sandwich_filling(root, self._score_products, weight))
         if kind == "opg":

@@ -60,8 +60,7 @@ _TEMPLATES = {
     ),
     Cause.BLOCKED: (
         "Not converged: the search ran into a region where the log-density is not finite, whose edge depends "
-        "on {names}. Declare each parameter's range, or write the model so that one parameter sets the edge. "
-        + _GO_ON
+        "on {names}. Declare each parameter's range, or write the model so that one parameter sets the edge. " + _GO_ON
     ),
     Cause.ROUGH: (
         "Not converged: the score is zero, but it does not change smoothly in {names}, so there is no "

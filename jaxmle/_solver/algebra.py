@@ -45,6 +45,17 @@ class OnHost:
         factor, failed = lapack.dpotrf(shifted.T, overwrite_a=True)  # pyright: ignore
         return np.full_like(matrix, np.nan) if failed else lapack.dtrtri(factor, overwrite_c=True)[0]  # pyright: ignore
 
+    def convex(self, needed: Any, matrix: Any, scale: Any, root: Any, shift: Any) -> tuple[Any, Any]:
+        """Where `needed`, `matrix` with its negative curvature mirrored, and the inverse root of that."""
+        return self._mirrored(matrix, scale, shift) if needed else (matrix, root)
+
+    def _mirrored(self, matrix: Any, scale: Any, shift: Any) -> tuple[Any, Any]:
+        xp = self.xp
+        both = xp.sqrt(scale) * xp.sqrt(scale)[:, None]
+        values, vectors = xp.linalg.eigh(xp.nan_to_num(matrix / both).T)
+        matrix = matrix - 2 * both * ((vectors * xp.minimum(values, 0)[..., None, :]) @ vectors.mT).T
+        return matrix, self.inverse_root(matrix, shift)
+
     def repeat(self, body: Callable[[Any], Any], state: Any) -> Any:
         """Apply `body` until `state.settled`."""
         while not state.settled:
@@ -76,7 +87,9 @@ class Traced(OnHost):
         matrix = matrix + eye * shift
         if size > _UNROLLED:
             factor = jnp.linalg.cholesky(jnp.moveaxis(matrix, (0, 1), (-2, -1)), symmetrize_input=False)
-            inverse = jax.scipy.linalg.solve_triangular(factor, jnp.broadcast_to(np.eye(size), factor.shape), lower=True)
+            inverse = jax.scipy.linalg.solve_triangular(
+                factor, jnp.broadcast_to(np.eye(size), factor.shape), lower=True
+            )
             return jnp.moveaxis(inverse, (-1, -2), (0, 1))
 
         # Eliminating on [A, I] leaves the inverse of A's Cholesky factor on the right.
@@ -88,9 +101,17 @@ class Traced(OnHost):
         both = jnp.concatenate([matrix, jnp.broadcast_to(eye, matrix.shape)], axis=1)
         return jax.lax.fori_loop(0, size, eliminate, both)[:, size:].swapaxes(0, 1)
 
+    def convex(self, needed: Any, matrix: Any, scale: Any, root: Any, shift: Any) -> tuple[Any, Any]:
+        def mend() -> Any:
+            return self.pick(needed, self._mirrored(matrix, scale, shift), (matrix, root))
+
+        return jax.lax.cond(jnp.any(needed), mend, lambda: (matrix, root))
+
     def repeat(self, body: Callable[[Any], Any], state: Any) -> Any:
         return jax.lax.while_loop(
-            lambda state: ~jnp.all(state.settled), lambda state: self.pick(state.settled, state, body(state)), state
+            lambda state: ~jnp.all(state.settled),
+            lambda state: self.pick(state.settled, state, body(state)),
+            state,
         )
 
 

@@ -80,11 +80,15 @@ def advance(state: NewtonState, point: Any, value: Any, gradient: Any, hessian: 
     room = abs(value) + 10
     scale = xp.maximum(xp.maximum(curvature + dead, gradient**2 / (4 * room)), 0.5 * state.scale)
     growth = pick(accepted & (ratio > 0.25), pick(state.whole | (ratio > 0.75), 3.0, 1.0), 0.3)
-    radius = pick(first, 3 * xp.sqrt(room), growth * xp.sqrt(dot(scale * move, move)))
+    definite = xp.isfinite(decrement)
+    radius = pick(first, pick(definite, 3.0, 0.5) * xp.sqrt(room), growth * xp.sqrt(dot(scale * move, move)))
     metric = xp.maximum(scale, per_coordinate(unitless, point) * (radius / _LONGEST_LOG_STEP) ** 2)
     reached = decrement < tolerance(count, xp)
-    step, whole = bounded_step(ops, gradient, hessian, dead, metric, radius, root, reached | state.done | ~(radius > 0))
-    promise = -dot(gradient + dot(hessian, step) / 2, step)
+    idle = reached | state.done | ~(radius > 0)
+    # Racing down negative curvature tends to end where terms of the model merge or vanish.
+    bowl, bowl_root = ops.convex(~definite & ~idle, hessian, scale, root, dead)
+    step, whole = bounded_step(ops, gradient, bowl, dead, metric, radius, bowl_root, idle)
+    promise = -dot(gradient + dot(bowl, step) / 2, step)
 
     # Newton's method ends quadratically at a true maximum. Slow progress means a limit, an edge or a kink.
     slow = ~(decrement < 0.01 * state.decrement) & ~first
@@ -92,9 +96,11 @@ def advance(state: NewtonState, point: Any, value: Any, gradient: Any, hessian: 
     probing = reached & ~agrees & ~state.probing
     done = state.probing | pick(reached, agrees, stuck) | ~(abs(value) < xp.inf) | (value < -ENDLESS)
     probe = ops.times(root, per_coordinate(generic_direction(len(point)), point)) * (PROBE / xp.sqrt(count))
+    # Curvature from where the fit was far worse says nothing about the curvature to expect now.
+    peak = pick(accepted & (gain > 1), curvature, xp.maximum(state.peak, curvature))
     return NewtonState(
         point, value, gradient, hessian, pick(done, point, point + pick(probing, probe, step)), promise, whole,
-        probing, scale, xp.maximum(state.peak, curvature), decrement, count, state.steps + 1, reached & agrees, done,
+        probing, scale, peak, decrement, count, state.steps + 1, reached & agrees, done,
     )  # fmt: skip
 
 

@@ -65,9 +65,9 @@ class Site:
         return np.where(asked & ~np.isfinite(rise), np.inf, rise)
 
     def turn(self, asked: np.ndarray, move: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """`move` as rounding leaves it, and the change of the gradient over it."""
-        turn = np.where(self.held, 0.0, self.at(asked, move, "score")) - self.gradient
-        return (self.point + move) - self.point, turn
+        """`move` as rounding leaves it, and the change of the gradient over it, by a central difference."""
+        turn = self.at(asked, move, "score") - self.at(asked, -move, "score")
+        return ((self.point + move) - (self.point - move)) / 2, np.where(self.held, 0.0, turn / 2)
 
     def best_move(self, asked: np.ndarray, moves: Sequence[np.ndarray]) -> np.ndarray:
         """The move that lowers the loss most; zero if none does so clearly."""
@@ -78,12 +78,23 @@ class Site:
             best[better], lowest[better] = move[better], rise[better]
         return best
 
+    def uphill(self, asked: np.ndarray, directions: np.ndarray) -> np.ndarray:
+        """A short move along `directions` that raises the loss by about 1; zero if none does."""
+        way, move = directions @ generic_direction(directions.shape[-1]), np.zeros_like(self.point)
+        for reach in 3.0 ** np.arange(8, -8, -1):
+            rise = self.rise(asked, reach * way)
+            asked = asked & (rise > 1)
+            move[asked & np.isfinite(rise)] = reach * way[asked & np.isfinite(rise)]
+        return move
+
     def weak_directions(self, asked: np.ndarray) -> np.ndarray:
         """Which columns of `basis` have no real curvature. A small one is real if it holds a little way off."""
         weak = self.spectrum < _NO_CURVATURE
         for k in reversed(np.flatnonzero((~weak & (self.spectrum < _DOUBTFUL_CURVATURE))[asked].any(axis=0))):
             tested = asked & ~weak[:, k] & (self.spectrum[:, k] < _DOUBTFUL_CURVATURE)
-            reach = np.maximum(PROBE / np.sqrt(self.spectrum[:, k]), 10 * np.abs(self.slopes[:, k]) / self.spectrum[:, k])
+            reach = np.maximum(
+                PROBE / np.sqrt(self.spectrum[:, k]), 10 * np.abs(self.slopes[:, k]) / self.spectrum[:, k]
+            )
             move, turn = self.turn(tested, self.basis[..., k] * reach[:, None])
             found = np.vecdot(move, turn) / (self.spectrum[:, k] * reach**2)
             weak[tested & ~(np.abs(found - 1) < 0.3), : k + 1] = True
@@ -112,11 +123,8 @@ class Site:
     def differenced(self, asked: np.ndarray, root: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The Hessian and its inverse root, by differences of the gradient along the columns of `root`."""
         reach = 10 * PROBE
-        turns = [
-            self.turn(asked, reach * column)[1] - self.turn(asked, -reach * column)[1]
-            for column in np.moveaxis(root, -1, 0)
-        ]
-        whitened = np.nan_to_num(root.mT @ np.stack(turns, axis=-1) / (2 * reach))
+        turns = [self.turn(asked, reach * column)[1] for column in np.moveaxis(root, -1, 0)]
+        whitened = np.nan_to_num(root.mT @ np.stack(turns, axis=-1) / reach)
         values, vectors = np.linalg.eigh((whitened + whitened.mT) / 2)
         dual = self.hessian @ root @ vectors
         return dual * values[:, None] @ dual.mT, root @ vectors / np.sqrt(values)[:, None]
@@ -129,7 +137,9 @@ class Site:
         """The weak directions that have no curvature after `move` either."""
         hessian = self._without_held(np.nan_to_num(self.at(asked, move, "hessian")), self.held)
         directions = self.basis * weak[:, None]
-        values, vectors = np.linalg.eigh(np.nan_to_num(directions.mT @ hessian @ directions) + np.eye(weak.shape[1]) * ~weak[:, None])
+        values, vectors = np.linalg.eigh(
+            np.nan_to_num(directions.mT @ hessian @ directions) + np.eye(weak.shape[1]) * ~weak[:, None]
+        )
         flat = np.abs(values) < 1e-11 * np.abs(values).max(axis=1, keepdims=True, initial=1.0)
         return directions @ vectors * (flat & asked[:, None])[:, None]
 

@@ -26,22 +26,28 @@ def settle(evaluate: Evaluate, climb: Climb | None, summit: Summit, start: np.nd
     """Judge each summit. Where that shows a way on, from a saddle or along an edge, `climb` again."""
     which = np.arange(len(start))
     sides = np.zeros_like(start)
-    verdict, onward, sides = _judge(evaluate, summit, start, sides, kinds)
+    verdict, onward, sides = _judge(evaluate, summit, start, sides, kinds, kick=climb is not None)
     for _ in range(_ROUNDS if climb else 0):
         going = np.isfinite(onward).all(axis=1) & verdict.summit.done[which]
         if climb is None or not going.any():
             break
         which, sides, before = which[going], sides[going], select(verdict.summit, which[going])
         summit = climb(which, onward[going], sides != 0, before.steps)
+        if sides.any():  # the climb saw no slope in the coordinates that it held
+            summit = summit._replace(gradient=evaluate(which, summit.point, "score")[1])
         summit = summit._replace(peak=np.maximum(summit.peak, before.peak))
         among = lambda some, points, order, which=which: evaluate(which[some], points, order)  # noqa: E731
-        latest, onward, sides = _judge(among, summit, start[which], sides, kinds)
-        assign(verdict, which, latest)
+        latest, onward, sides = _judge(among, summit, start[which], sides, kinds, kick=False)
+        # Leaving a flat point was only a try, which counts if it led higher.
+        gained = (before.value - summit.value) * summit.count > 1e-6
+        kept = gained | (verdict.cause[which] != Cause.FLAT)
+        assign(verdict, which[kept], select(latest, kept))
+        onward[~kept] = np.nan
     return verdict
 
 
 def _judge(
-    evaluate: Evaluate, summit: Summit, start: np.ndarray, sides: np.ndarray, kinds: Kinds
+    evaluate: Evaluate, summit: Summit, start: np.ndarray, sides: np.ndarray, kinds: Kinds, kick: bool
 ) -> tuple[Verdict, np.ndarray, np.ndarray]:
     """The verdict; where to go on from (NaN if nowhere); and the walls that coordinates then lean on."""
     held = sides != 0
@@ -66,6 +72,8 @@ def _judge(
     cause[((drift != 0) & kinds.coefficients).any(axis=1)] = Cause.SEPARATED
     cause[back.any(axis=1)] = Cause.STALLED
     move += back
+    if kick:  # a saddle can be flat to second order, with a curved way up that no straight line finds
+        move += site.uphill(cause == Cause.FLAT, site.basis * weak[:, None])
 
     firm = level & ~loose
     sound = site.agrees(firm, hessian, root, [PROBE, 100 * PROBE, PROBE / 100]) | (firm & held.all(axis=1))
@@ -73,7 +81,11 @@ def _judge(
     if (suspect := firm & ~sound & ~held.any(axis=1)).any():
         other_hessian, other_root = site.differenced(suspect, root)
         mended = site.agrees(suspect & site.is_level(other_root, weak), other_hessian, other_root, [3 * PROBE])
-        cause[mended], root[mended], hessian[mended] = Cause.DIFFERENCED, other_root[mended], other_hessian[mended]
+        cause[mended], root[mended], hessian[mended] = (
+            Cause.DIFFERENCED,
+            other_root[mended],
+            other_hessian[mended],
+        )
 
     # An edge that one coordinate meets alone is held while the others climb on.
     walls, near = site.walls(bounded & ~level & summit.done)
@@ -94,7 +106,11 @@ def _judge(
     summit = summit._replace(hessian=np.where(held[:, None] | held[..., None], summit.hessian, hessian / count))
     doubts = Doubts(site.basis, site.basis * (weak & loose[:, None])[:, None], flat, drift, named)
     verdict = Verdict(Summit(*map(np.array, summit)), cause, root * np.sqrt(count), doubts)
-    return verdict, np.where(goes_on[:, None], summit.point + move, np.nan), sides * ~released + walls * leaning[:, None]
+    return (
+        verdict,
+        np.where(goes_on[:, None], summit.point + move, np.nan),
+        sides * ~released + walls * leaning[:, None],
+    )
 
 
 def _running_away(summit: Summit, start: np.ndarray, held: np.ndarray, unitless: np.ndarray) -> np.ndarray:
@@ -135,4 +151,8 @@ def _limit(site: Site, asked: np.ndarray, weak: np.ndarray, start: np.ndarray) -
     for j in np.flatnonzero(moved[several].any(axis=0)):
         alone = drift * (np.arange(drift.shape[1]) == j)
         needed[:, j] = site.rise(moved[:, j] & several, -alone) > site.noise
-    return drift * np.where(needed.any(axis=1, keepdims=True), needed, moved), flat * asked[:, None, None], better
+    return (
+        drift * np.where(needed.any(axis=1, keepdims=True), needed, moved),
+        flat * asked[:, None, None],
+        better,
+    )

@@ -43,9 +43,7 @@ def _gamma_tail(a: jax.Array, x: jax.Array, lower: bool) -> jax.Array:
     return _at_ends(_tail_or_rest(log_tail, is_lower == lower), bottom, top, lower)
 
 
-def _beta_tail(
-    log_density: jax.Array, a: ArrayLike, log_mu: jax.Array, log_b: jax.Array, lower: bool
-) -> jax.Array:
+def _beta_tail(log_density: jax.Array, a: ArrayLike, log_mu: jax.Array, log_b: jax.Array, lower: bool) -> jax.Array:
     """A tail of Beta(a, b) cut at mu / (mu + b), given the density there on the logit scale.
 
     At fixed mu it tends to a gamma tail as b grows, and nothing here cancels on the way.
@@ -79,9 +77,7 @@ def _logit_beta_logpdf(a: jax.Array, b: jax.Array, log_odds: jax.Array) -> jax.A
 
 
 @partial(jax.jit, static_argnames="lower")
-def _log_betainc(
-    a: ArrayLike, b: ArrayLike, x: ArrayLike, complement: ArrayLike | None, lower: bool
-) -> jax.Array:
+def _log_betainc(a: ArrayLike, b: ArrayLike, x: ArrayLike, complement: ArrayLike | None, lower: bool) -> jax.Array:
     a, b, x = floats(a, b, x)
     (rest,) = floats(1 - x if complement is None else complement)
     bottom, top = x == 0, rest == 0

@@ -1,0 +1,78 @@
+"""The groups of a table, each of which gets a fit."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .._wording import listing
+from .faults import Fault, non_finite, refuse
+from .rows import Rows
+from .table import Table
+
+
+def group_sources(by: Any, table: Table) -> list[Any]:
+    """`by` is a column, a list of columns, or a label for each row."""
+    named = isinstance(by, list | tuple) and 0 < len(by) <= len(table.names) and any(each in table.names for each in by)
+    return [table.source(each, "by") for each in (by if named else [by])]
+
+
+def find_groups(table: Table, sources: list[Any], missing: str) -> tuple[pd.Index, np.ndarray]:
+    """The sorted keys, and each row's place among them: -1 for a row that is dropped."""
+    codes, levels = [], []
+    for name in sources:
+        column = table[name]
+        if column.ndim != 1:
+            raise ValueError(f"{listing([name])} has shape {column.shape}, but `by` takes one label per row.")
+        for fault in non_finite(column, name):
+            if fault.values is not None or missing != "drop":
+                refuse(fault)
+        code, level = pd.factorize(column, sort=True)
+        codes.append(code)
+        levels.append(pd.Index(np.asarray(level), name=name))
+    if len(sources) == 1:
+        return levels[0], codes[0]
+    known = np.all([each >= 0 for each in codes], axis=0)
+    joint = np.zeros(known.sum(), np.intp)
+    for code, level in zip(codes, levels, strict=True):
+        joint = pd.factorize(joint * len(level) + code[known], sort=True)[0]
+    places, example = np.full(len(known), -1), np.zeros(joint.max(initial=-1) + 1, np.intp)
+    places[known], example[joint] = joint, np.flatnonzero(known)
+    return pd.MultiIndex(levels, [code[example] for code in codes], names=sources), places
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Group g has the rows `order[starts[g]:][:sizes[g]]`. One with a fault has none, and a message."""
+
+    order: np.ndarray
+    starts: np.ndarray
+    sizes: np.ndarray
+    places: np.ndarray  # the group of each row of the user's table
+    faults: list[Fault]
+
+    def rows_of(self, group: int) -> np.ndarray:
+        return self.order[self.starts[group] :][: self.sizes[group]]
+
+    def complaint(self, group: int) -> Fault | None:
+        for fault in self.faults:
+            if (own := np.flatnonzero(self.places[fault.rows] == group)).size:
+                return Fault(
+                    fault.column,
+                    fault.rows[own],
+                    None if fault.values is None else fault.values[own],
+                    fault.advice,
+                )
+        return None
+
+
+def arrange(rows: Rows, places: np.ndarray, count: int, faults: list[Fault]) -> Groups:
+    used = places if rows.positions is None else places[rows.positions]
+    sizes = np.bincount(used + 1, minlength=count + 1)
+    starts, sizes = np.cumsum(sizes)[:-1], sizes[1:]
+    # NumPy sorts 16-bit keys by radix, several times faster.
+    order = np.argsort(used.astype(np.int16) if count < 1 << 15 else used, kind="stable")
+    for fault in faults:
+        sizes[[each for each in np.unique(places[fault.rows]) if each >= 0]] = 0
+    return Groups(order, starts, sizes, places, faults)

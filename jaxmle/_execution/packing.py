@@ -1,0 +1,182 @@
+"""Many fits, cut into packs of a few fixed shapes for the compiled solver."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from .._data.design import whitened
+from .._data.faults import Fault
+from .._data.groups import Groups
+from .._data.roles import DataOptions
+from .._data.rows import read_rows
+from .._data.stacks import Arrays, Stack
+from .._likelihood.problem import Problem, joint_transform
+
+
+class Pack(NamedTuple):
+    """Tiles of rows: axis 0 counts tiles and axis 1 rows, except in common arrays. Designs and offsets go by term."""
+
+    arrays: Arrays
+    lengths: Any  # how many of each tile's rows are real; None if all are
+    owner: Any  # each tile's slot among the pack's fits; None if tile and slot are one
+
+
+def _by_term(problem: Problem, data: Any, designs: Any, offsets: Any, nothing: Any) -> tuple[dict, dict]:
+    """`nothing` is the design of a term that has only an offset."""
+    layout = problem.layout
+    return (
+        {
+            str(at): data[layout.products[part.name]]
+            if part.name in layout.products
+            else designs.get(part.name, nothing)
+            for at, part in enumerate(layout.term_parts)
+        },
+        {str(at): offsets[part.name] for at, part in enumerate(layout.term_parts) if part.name in offsets},
+    )
+
+
+def _needed(problem: Problem, arrays: Arrays, nothing: Any) -> Arrays:
+    designs, offsets = _by_term(problem, arrays.data, arrays.designs, arrays.offsets, nothing)
+    return arrays._replace(designs=designs, offsets=offsets)
+
+
+@dataclass(frozen=True)
+class Stacked:
+    """Fits of one length. A tile is a whole fit."""
+
+    problem: Problem
+    stack: Stack
+    options: DataOptions
+    arrays: Arrays
+    is_common: Arrays
+
+    def __post_init__(self) -> None:
+        problem = self.problem
+        arrays = _needed(problem, self.arrays, np.empty((problem.rows.count, 0)))
+        common = _needed(problem, self.is_common, True)
+        transforms: list[Any] = [None] * len(problem.designs)
+        for term, design in enumerate(problem.designs):
+            if common.designs[str(term)]:
+                design, transforms[term] = whitened(design, problem.loose_columns(term))
+                arrays.designs[str(term)] = design.as_array()  # pyright: ignore[reportIndexIssue]
+        vars(self).update(_arrays=arrays, common=common, transform=joint_transform(problem.layout, transforms))
+
+    @property
+    def count(self) -> int:
+        return self.stack.fits
+
+    @property
+    def rows(self) -> int:
+        return self.count * self.problem.rows.count
+
+    def homes(self) -> list[Any]:
+        """The accelerators that hold some of the arrays."""
+        held = [each for each in jax.tree.leaves(self.arrays) if isinstance(each, jax.Array)]
+        return sorted({device for each in held for device in each.devices() if device.platform != "cpu"}, key=str)
+
+    def plan(self, fits: np.ndarray, pack_rows: int, whole: bool) -> list[tuple[np.ndarray, Any]]:
+        """The places in `fits` of each pack's fits, and its shape."""
+        slots = _slots(pack_rows // self.problem.rows.count, self.count)
+        return [(np.arange(at, min(at + slots, len(fits))), slots) for at in range(0, len(fits), slots)]
+
+    def pack(self, fits: np.ndarray, slots: int) -> Pack:
+        in_a_row = len(fits) == slots and bool((np.diff(fits) == 1).all())
+        index = slice(fits[0], fits[0] + slots) if in_a_row else np.pad(fits, (0, slots - len(fits)), "edge")
+        return Pack(
+            jax.tree.map(lambda each, common: each if common else each[index], self._arrays, self.common),
+            None,
+            None,
+        )
+
+    def single(self, fit: int) -> Problem:
+        """One fit's own problem. Raises what `fit` would if its data are bad."""
+        problem, stack = self.problem, self.stack
+        rows, recipe = read_rows(problem.model, stack.table_of(fit), stack.roles, self.options, settled=problem.recipe)
+        return problem.with_rows(rows).replace(recipe=recipe)
+
+
+@dataclass(frozen=True)
+class Grouped:
+    """Fits of any lengths. Each is cut into tiles, so that a few shapes serve all with little padding."""
+
+    problem: Problem
+    groups: Groups
+    stride: int = 0  # rows per fit, if these were stacked arrays
+
+    transform = None
+
+    def __post_init__(self) -> None:
+        rows = self.problem.rows
+        designs = {name: design.as_array() for name, design in rows.designs.items()}
+        arrays = Arrays(rows.data, designs, rows.offsets, rows.frequencies, rows.sampling)
+        arrays = _needed(self.problem, arrays, np.empty((rows.count, 0)))
+        vars(self).update(_arrays=arrays, common=jax.tree.map(lambda _: False, arrays))
+
+    @property
+    def count(self) -> int:
+        return len(self.groups.sizes)
+
+    @property
+    def rows(self) -> int:
+        return self.problem.rows.count
+
+    def homes(self) -> list[Any]:
+        return []
+
+    def plan(self, fits: np.ndarray, pack_rows: int, whole: bool) -> list[tuple[np.ndarray, Any]]:
+        """With `whole`, a fit is one tile, as an optimizer that traces its loss needs."""
+        sizes = np.maximum(self.groups.sizes[fits], 1)
+        steps = np.ceil(np.log2(sizes)).astype(int)
+        lengths = 1 << np.maximum(steps + steps % 2, 4) if whole else 32 << 3 * np.maximum((steps - 6) // 3, 0)
+        packs = []
+        for length in np.unique(lengths).tolist():
+            places = np.flatnonzero(lengths == length)
+            places = places[np.argsort(-sizes[places], kind="stable")]
+            slots = max(_slots(pack_rows // length, 2 * self.rows // length + self.count), 1 if whole else 32)
+            ends, start = np.cumsum(-(-sizes[places] // length)), 0
+            while start < len(places):
+                end = int(np.searchsorted(ends, (ends[start - 1] if start else 0) + slots, side="right"))
+                packs.append((places[start:end], (slots, length, whole)))
+                start = end
+        return packs[::-1]
+
+    def pack(self, fits: np.ndarray, shape: tuple[int, int, bool]) -> Pack:
+        slots, length, whole = shape
+        sizes = self.groups.sizes[fits]
+        tiles = np.maximum(-(-sizes // length), 1)
+        owner = np.repeat(np.arange(len(fits)), tiles)
+        first = (np.arange(len(owner)) - (np.cumsum(tiles) - tiles)[owner]) * length
+        # Rows past a fit's end repeat its own, so they are as finite as it is.
+        within = (first[:, None] + np.arange(length)) % np.maximum(sizes, 1)[owner, None]
+        index = self.groups.order.take(self.groups.starts[fits][owner, None] + within, mode="clip")
+        spare = (0, slots - len(owner))
+        index = np.pad(index, (spare, (0, 0)), "edge")
+        lengths = np.pad(np.minimum(sizes[owner] - first, length), spare)
+        arrays = jax.tree.map(lambda each: _gather(each, index), self._arrays)
+        return Pack(arrays, lengths, None if whole else np.pad(owner, spare, constant_values=slots - 1))
+
+    def single(self, fit: int) -> Problem:
+        if (fault := self.groups.complaint(fit)) is not None:
+            raise ValueError(Fault(fault.column, fault.rows - fit * self.stride, fault.values, fault.advice).message())
+        if not self.groups.sizes[fit]:
+            raise ValueError("No row of this group can be used: each has a missing value or a weight of 0.")
+        rows = self.problem.rows.take(self.groups.rows_of(fit))
+        recipe = dataclasses.replace(self.problem.recipe, total=rows.count, dropped=0)
+        return self.problem.with_rows(rows).replace(recipe=recipe)
+
+
+Source = Stacked | Grouped
+
+
+def _slots(most: int, needed: int) -> int:
+    """A power of two. Small packs keep their size, so that a new number of fits compiles nothing."""
+    most = 1 << max(most.bit_length() - 1, 0)
+    return min(most, max(1 << (needed - 1).bit_length(), 2048))
+
+
+def _gather(array: np.ndarray, index: np.ndarray) -> np.ndarray:
+    # `take` is faster, but would first copy the whole of an array that is not contiguous.
+    return array.take(index, axis=0) if array.flags.c_contiguous else array[index]

@@ -1,0 +1,66 @@
+"""Indices from the data that are out of range. JAX clamps or wraps them, and says nothing."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from .program import Program, apply, is_literal
+
+
+def reads_by_index(program: Program, data: Sequence[Any]) -> bool:
+    whole_numbers = any(not np.issubdtype(each.aval.dtype, np.floating) for each in data)
+    return program.uses("gather", "dynamic_slice") and (whole_numbers or program.uses("convert_element_type"))
+
+
+def disturbed(program: Program, values: Sequence[Any], from_data: Sequence[bool]) -> list[Any]:
+    """The program's outputs, with every read at a bad index from the data changed a little.
+
+    They differ from its own only where such a read matters, so one in a masked branch raises no alarm.
+    """
+    known = dict(zip(program.inputs, values, strict=True))
+    tainted = {each for each, flag in zip(program.inputs, from_data, strict=True) if flag}
+    makers = {}
+
+    def read(atom: Any) -> Any:
+        return atom.val if is_literal(atom) else known[atom]
+
+    for equation in program.equations:
+        name, inputs = equation.primitive.name, [read(atom) for atom in equation.invars]
+        flags = [not is_literal(atom) and atom in tainted for atom in equation.invars]
+        if name == "jit" and any(flags):
+            inner, constants = Program.of(equation.params["jaxpr"])
+            results = disturbed(inner, [*inputs, *constants], flags + [False] * len(constants))
+        elif name == "select_n" and any(flags) and _wraps_negative(equation, makers):
+            results = [inputs[1]]
+        else:
+            results = apply(equation, inputs)
+        if name in ("gather", "dynamic_slice") and any(flags[1:]):
+            changed = ~results[0] if results[0].dtype == bool else results[0] + (results[0] != -1) * 2 - 1
+            results = [jnp.where(_outside(equation, inputs), changed.astype(results[0].dtype), results[0])]
+        known.update(zip(equation.outvars, results, strict=True))
+        makers.update(dict.fromkeys(equation.outvars, equation))
+        tainted.update(equation.outvars if any(flags) else ())
+    return [read(atom) for atom in program.outputs]
+
+
+def _wraps_negative(equation: Any, makers: dict[Any, Any]) -> bool:
+    """Whether this is jax.numpy's `i + size if i < 0 else i`."""
+    test, index, wrapped = (*equation.invars, None)[:3]
+    if any(atom is None or is_literal(atom) for atom in (test, index, wrapped)):
+        return False
+    made = [makers.get(atom) for atom in (test, wrapped)]
+    names = [each.primitive.name if each is not None and each.invars[0] is index else None for each in made]
+    return names == ["lt", "add"] and np.issubdtype(index.aval.dtype, np.integer)
+
+
+def _outside(equation: Any, inputs: Sequence[Any]) -> Any:
+    """Whether each result was read outside the array."""
+    room = np.subtract(inputs[0].shape, equation.params["slice_sizes"])
+    if equation.primitive.name == "dynamic_slice":
+        starts = jnp.stack([jnp.asarray(each, int) for each in inputs[1:]])
+        return ((starts < 0) | (starts > room)).any()
+    numbers = equation.params["dimension_numbers"]
+    outside = ((inputs[1] < 0) | (inputs[1] > room[list(numbers.start_index_map)])).any(axis=-1)
+    return jnp.expand_dims(outside, numbers.offset_dims)
