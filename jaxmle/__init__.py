@@ -6,6 +6,11 @@ from ._evaluate import Likelihood
 from ._fit import fit
 from ._fit_many import fit_many
 from ._model import Model, Support, get_model, list_models, model, register
+from ._models.censoring import censored, interval_censored
+from ._models.distributions import from_distribution
+from ._models.inflation import zero_inflated
+from ._models.mixtures import mixture
+from ._models.truncation import truncated
 from ._results.fit import Fit
 from ._results.fits import Fits
 from ._results.messages import FitWarning
@@ -25,12 +30,16 @@ __all__ = [
     "Model",
     "Space",
     "Support",
+    "censored",
     "covariance",
     "fit",
     "fit_many",
+    "from_distribution",
     "get_model",
     "interval",
+    "interval_censored",
     "list_models",
+    "mixture",
     "model",
     "newton",
     "ordered",
@@ -39,5 +48,7 @@ __all__ = [
     "register",
     "simplex",
     "special",
+    "truncated",
     "unit_interval",
+    "zero_inflated",
 ]

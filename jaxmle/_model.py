@@ -76,12 +76,14 @@ class Model:
             to try in turn.
         support: A `Support`.
         labels: How a response of labels is coded as 0, 1, ...: "binary", "unordered" or "ordered".
+        discrete: True if the response is a whole number and `logpdf` its log-probability; False if
+            `logpdf` is a density. The combinators need to know, at limits and at zero.
         resize: Takes the response's `labels`, or its `shape` in one row, and returns the spaces that
             depend on them.
         mean: The mean response; for labels, the probability of a success or of each label.
-        logcdf: log P(Y ≤ y).
-        logsf: log P(Y > y).
-        quantile: Takes a probability `q` and returns that quantile.
+        logcdf: log P(Y ≤ y), for any finite y.
+        logsf: log P(Y > y). Either of the two stands in for the other, but not far out in its tail.
+        quantile: Takes a probability `q` and returns that quantile. By default `logcdf` is inverted.
         sampler: Takes a JAX random `key` and draws one response.
         sort_by: For a model with interchangeable components, a number for each. Every parameter that has an
             entry per component is reported in rising order of it.
@@ -96,6 +98,7 @@ class Model:
     start: Rule | None = None
     support: Support | None = None
     labels: Literal["binary", "unordered", "ordered"] | None = None
+    discrete: bool | None = None
     resize: Rule | None = None
     mean: Rule | None = None
     logcdf: Rule | None = None

@@ -253,7 +253,8 @@ def interval(
         shape: The parameter's shape, where `start` does not give it.
         link: The scale on which predictors act. By default identity, log or logit, as the ends require.
         link_arg: An argument name under which the model's functions get the link-scale value.
-        intercept: False drops the intercept from this parameter's predictors.
+        intercept: False drops the intercept from this parameter's predictors. Without predictors or a
+            start, the parameter is then fixed at 0 on its link scale.
         labels: Names for the entries of a vector, in place of 0, 1, ...
     """
     low, high = float(low), float(high)

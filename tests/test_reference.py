@@ -9,15 +9,22 @@ import jaxmle
 
 
 def is_supported(case):
-    return case["model"] in jaxmle.list_models() and set(case.get("options", {})) <= {
-        "weights",
-        "offset",
-        "cluster",
-    }
+    return not {"firth", "group"} & set(case.get("options", {}))
+
+
+def model_of(name, options):
+    if name == "normal_mixture":
+        return jaxmle.mixture("normal", options["components"])
+    if "event" in options or "left_censored_at" in options:
+        return jaxmle.censored(name, event=options.get("event"), lower=options.get("left_censored_at"))
+    if "lower" in options:
+        return jaxmle.interval_censored(name, lower=options["lower"], upper=options["upper"])
+    return jaxmle.truncated(name, *options["truncate"]) if "truncate" in options else jaxmle.get_model(name)
 
 
 def fit_case(case):
-    options, model = case.get("options", {}), jaxmle.get_model(case["model"])
+    options = case.get("options", {})
+    model = model_of(case["model"], options)
     predictors = dict(case.get("formulas", {}))
     if "formula" in case:
         predictors[next(iter(model.spaces))] = case["formula"]
@@ -26,6 +33,7 @@ def fit_case(case):
         pd.read_csv(SHARED / "reference" / case["data"]),
         predictors,
         response=case.get("response"),
+        columns={"trials": options["trials"]} if "trials" in options else None,
         freq_weights=options.get("weights"),
         offset=options.get("offset"),
     )

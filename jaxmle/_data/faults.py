@@ -44,8 +44,8 @@ def faults_where(bad: np.ndarray, values: Any, column: Any, advice: str) -> list
     return [Fault(column, rows, None if values is None else values[rows], advice)] if len(rows) else []
 
 
-def non_finite(column: Column, name: Any, labels: Sequence[str] | None = None) -> list[Fault]:
-    """Missing and infinite values. `labels` name the columns of a matrix."""
+def non_finite(column: Column, name: Any, labels: Sequence[str] | None = None, infinite: bool = False) -> list[Fault]:
+    """Missing values, and infinite ones unless they are allowed. `labels` name the columns of a matrix."""
     fill = 'Fill it in, or pass missing="drop" to leave such rows out.'
     if isinstance(column, pd.Categorical):
         return faults_where(column.codes < 0, None, name, fill)
@@ -54,8 +54,9 @@ def non_finite(column: Column, name: Any, labels: Sequence[str] | None = None) -
     if labels is not None:
         suspects = np.flatnonzero(~np.isfinite(np.asarray(column.sum(axis=0)).ravel()))
         return [fault for j in suspects for fault in non_finite(_matrix_column(column, j), labels[j])]
-    return faults_where(np.isnan(column), None, name, fill) + faults_where(
-        np.isinf(column), column, name, "Values must be finite: correct it, or leave the row out."
+    missing, advice = faults_where(np.isnan(column), None, name, fill), "correct it, or leave the row out."
+    return missing + (
+        [] if infinite else faults_where(np.isinf(column), column, name, f"Values must be finite: {advice}")
     )
 
 

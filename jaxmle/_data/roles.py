@@ -44,6 +44,7 @@ class Roles:
     offsets: dict[str, Any] = field(default_factory=dict)
     frequencies: Any = None
     sampling: Any = None
+    infinite: tuple[Any, ...] = ()  # columns that may hold infinite values
 
     @property
     def variables(self) -> list[Any]:
@@ -103,6 +104,11 @@ def assign_roles(model: Model, data: Any, options: DataOptions, table: Table, re
             "The response is given more than once. Give it as `data`, by `response=`, "
             "or on the left side of one formula only."
         )
+    if responses and response in table and responses[0] in others and responses[0] not in sources:
+        raise ValueError(
+            f"{listing(responses[:1])} is given as the response, but `{model.name}` reads it as another argument, "
+            f"and expects {listing([response])} first. Name {listing([response])} as the response, or name none."
+        )
     if responses:
         sources[response] = responses[0]
     elif response not in table and len(spare) == 1 and not predictors:
@@ -113,7 +119,11 @@ def assign_roles(model: Model, data: Any, options: DataOptions, table: Table, re
         elif argument not in sources and required:
             raise ValueError(_unfilled(model, argument, table))
     data_roles = {argument: sources[argument] for argument in model.data_arguments if argument in sources}
-    return Roles(data_roles, predictors, offsets, frequencies, sampling)
+    limits = [source for argument, source in data_roles.items() if argument in model.infinite]
+    finite = {argument: source for argument, source in data_roles.items() if argument not in model.infinite}
+    must_be_finite = Roles(finite, predictors, offsets, frequencies, sampling).variables
+    infinite = tuple(source for source in limits if source not in must_be_finite)
+    return Roles(data_roles, predictors, offsets, frequencies, sampling, infinite)
 
 
 def by_parameter(given: Any, model: Model) -> dict[str, Any]:

@@ -196,7 +196,11 @@ def column_faults(columns: Mapping[Any, Column], roles: Roles) -> list[Fault]:
         for each in roles.predictors.values()
         if isinstance(each, Matrix) and each.source in columns and columns[each.source].ndim == 2
     }
-    return [fault for name, column in columns.items() for fault in non_finite(column, name, labels.get(name))]
+    return [
+        fault
+        for name, column in columns.items()
+        for fault in non_finite(column, name, labels.get(name), name in roles.infinite)
+    ]
 
 
 def design_faults(coding: FormulaCoding | MatrixCoding, design: Design) -> list[Fault]:

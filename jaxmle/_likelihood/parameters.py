@@ -154,6 +154,10 @@ def _part(parameter: str, name: str, declared: Any, start: Any, value: Any, reci
     part = Part(parameter, name, space.replace(shape=space.value_shape), columns, varies)
     if start is not None:
         part = dataclasses.replace(part, start=checked_value(part, start, "The start for"))
+    if value is None and start is None and not space.intercept and not columns:
+        # With neither an intercept nor predictors, nothing is left of the linear predictor.
+        part = dataclasses.replace(part, columns=None, varies=parameter in recipe.roles.offsets)
+        value = space.constrain(np.zeros(space.value_shape))
     if value is not None:
         value = checked_value(part, value, "The fixed value of", edges=not varies)
         if value.shape != part.shape:

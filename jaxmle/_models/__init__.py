@@ -1,5 +1,5 @@
-"""The registered models. They use only what users have; importing them registers them."""
+"""The registered models and the combinators. They use only what users have; importing the models registers them."""
 
-from . import binary, continuous, counts
+from . import binary, categorical, continuous, counts, extremes, skewed
 
-__all__ = ["binary", "continuous", "counts"]
+__all__ = ["binary", "categorical", "continuous", "counts", "extremes", "skewed"]

@@ -1,7 +1,7 @@
 """Special functions whose first and second derivatives are sound, tails included."""
 
 from ._densities import gamma_logpdf, negative_binomial_logpmf, poisson_logpmf, student_t_logpdf
-from ._elementary import expm1_ratio, log1mexp, log1p_ratio, logdiffexp
+from ._elementary import expm1_ratio, log1mexp, log1mexpexp, log1p_ratio, logdiffexp
 from ._gamma import betaln, digamma, gammaln, trigamma
 from ._logistic import log_sigmoid, sigmoid, softplus
 from ._normal import log_ndtr
@@ -22,6 +22,7 @@ __all__ = [
     "gamma_logpdf",
     "gammaln",
     "log1mexp",
+    "log1mexpexp",
     "log1p_ratio",
     "log_betainc",
     "log_betaincc",

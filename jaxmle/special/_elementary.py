@@ -92,6 +92,22 @@ def log1mexp(x: ArrayLike) -> jax.Array:
     return _log1mexp(*floats(x))
 
 
+def _hazard(x: jax.Array) -> jax.Array:
+    """exp(x), capped where exp(-exp(x)) is zero already."""
+    return jnp.exp(jnp.where(x > 7, 7.0, x))
+
+
+@with_partials(lambda x: jnp.exp(-_hazard(x)) / expm1_ratio(-_hazard(x)))
+def _log1mexpexp(x: jax.Array) -> jax.Array:
+    hazard, small = _hazard(x), x < -0.5
+    return jnp.where(small, x, 0.0) + jnp.log1p(jnp.where(small, expm1_ratio(-hazard) - 1, -jnp.exp(-hazard)))
+
+
+def log1mexpexp(x: ArrayLike) -> jax.Array:
+    """log(1 - exp(-exp(x))): the log-probability of an event whose cumulative hazard is exp(x)."""
+    return _log1mexpexp(*floats(x))
+
+
 def logdiffexp(a: ArrayLike, b: ArrayLike) -> jax.Array:
     """log(exp(a) - exp(b)) for a >= b. Where b is -inf, this is a, with a's derivatives."""
     a, b = floats(a, b)

@@ -1,0 +1,131 @@
+"""Responses that come from one of several copies of a model."""
+
+import functools
+import itertools
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .._model import ByName, Model, Rule, call, get_model
+from .._spaces import Space, real, simplex
+from .common import xp
+from .composing import Values, beneath_censoring, cached, guesses, needs, require_unused, response_of, start_rule
+from .tails import has_tails, log_cdf, log_sf
+
+
+def mixture(model: str | Model, k: int) -> Model:
+    """`k` copies of `model`, drawn from with probabilities `weights`. Each parameter gains a first axis of `k`.
+
+    Several starts are tried, and the components are reported in rising order of their means.
+    """
+    if not isinstance(k, int | np.integer) or k < 2:
+        raise ValueError(f"A mixture needs a whole number of components, at least 2, but got {k!r}.")
+    return beneath_censoring(lambda each: _mixture(each, int(k)), get_model(model))
+
+
+@cached
+def _mixture(model: Model, k: int) -> Model:
+    require_unused(model, "weights")
+    response, parameters = response_of(model), {*model.spaces, *model.link_args}
+    spaces = _copies(model.spaces, k)
+
+    def components(values: Values) -> list[Values]:
+        return [{name: each[j] if name in parameters else each for name, each in values.items()} for j in range(k)]
+
+    def each_of(rule: Any, values: Values) -> Any:
+        return jnp.stack([call(rule, each) for each in components(values)])
+
+    def logpdf(values: Values) -> Any:
+        return _log_average(values["weights"], [call(model.logpdf, each) for each in components(values)])
+
+    def tail(own: Any) -> Rule:
+        def rule(values: Values) -> Any:
+            terms = [own(model, each, values[response]) for each in components(values)]
+            return jnp.minimum(_log_average(values["weights"], terms), 0.0)
+
+        return ByName(rule, needs(model.logcdf, model.logsf, "weights"))
+
+    def mean(values: Values) -> Any:
+        return values["weights"] @ each_of(model.mean, values)
+
+    def sampler(values: Values) -> Any:
+        first, second = jax.random.split(values["key"])
+        chosen = jax.random.categorical(first, jnp.log(values["weights"]))
+        return each_of(model.sampler, {**values, "key": second})[chosen]
+
+    leading = next(iter(model.spaces))
+    has_own_mean = model.mean is not None and set(needs(model.mean)) <= parameters
+
+    def sort_by(values: Values) -> Any:
+        means = each_of(model.mean, values) if has_own_mean else values[leading]
+        return jnp.where(jnp.isnan(means).any(), values[leading], means)
+
+    is_sortable = not model.resize and all(getattr(each, "shape", None) == (k,) for each in spaces.values())
+    return model.replace(
+        logpdf=ByName(logpdf, needs(model.logpdf, "weights")),
+        spaces={**spaces, "weights": simplex(k)},
+        name=f"mixture({model.name}, {k})",
+        start=start_rule(functools.partial(_starts, model, k), model.data_arguments),
+        resize=model.resize and ByName(lambda facts: _copies(call(model.resize, facts), k), needs(model.resize)),  # pyright: ignore[reportArgumentType]
+        mean=model.mean and ByName(mean, needs(model.mean, "weights")),
+        logcdf=tail(log_cdf) if has_tails(model) else None,
+        logsf=tail(log_sf) if has_tails(model) else None,
+        quantile=None,
+        sampler=model.sampler and ByName(sampler, needs("key", model.sampler, "weights")),
+        sort_by=ByName(sort_by, needs(leading, model.mean if has_own_mean else None)) if is_sortable else None,
+    )
+
+
+def _log_average(weights: Any, terms: list[Any]) -> Any:
+    """Unrolled, since XLA is slow to reduce over a short axis."""
+    top = jax.lax.stop_gradient(functools.reduce(jnp.maximum, terms))
+    top = jnp.where(top == -jnp.inf, 0.0, top)
+    return top + jnp.log(sum(weights[j] * jnp.exp(term - top) for j, term in enumerate(terms)))
+
+
+def _as_array_space(declared: Any) -> Space | None:
+    """None for what cannot gain an axis: a simplex, a covariance, a pytree."""
+    if isinstance(declared, Space):
+        return declared if declared.elementwise else None
+    return real(declared) if isinstance(declared, int | float) or hasattr(declared, "__array__") else None
+
+
+def _copies(spaces: Mapping[str, Any], k: int) -> dict[str, Any]:
+    def copied(declared: Any) -> Any:
+        space = _as_array_space(declared)
+        return [declared] * k if space is None else space.replace(shape=(k, *space.value_shape), labels=None)
+
+    return {name: copied(declared) for name, declared in spaces.items()}
+
+
+def _starts(model: Model, k: int, data: Values) -> list[Values]:
+    """Each splits the rows another way: evenly, with a small group at either end, and from the centre outwards."""
+    y = data[response_of(model)]
+    count, stack = len(y), xp(y).stack
+    y = y.reshape(count, -1)[:, 0]
+    rising, outwards = y.argsort(), abs(y - xp(y).median(y)).argsort()
+    even, growing = np.ones(k), 4.0 ** np.linspace(0, 1.5, k)
+    # A few rows from all over join each group, so that none starts collapsed on tied values.
+    common = rising[((np.arange(4) + 0.5) * count / 4).astype(int)]
+    starts = []
+    for order, sizes in ((rising, even), (rising, growing), (rising, growing[::-1]), (outwards, growing[::-1])):
+        cuts = np.round(count * np.cumsum([0, *sizes]) / sizes.sum()).astype(int)
+        groups = [xp(y).concatenate([order[low:high], common]) for low, high in itertools.pairwise(cuts)]
+        found = [guesses(model, {name: each[rows] for name, each in data.items()})[0] for rows in groups]
+        start: Values = {"weights": sizes / sizes.sum()}
+        for name, declared in model.spaces.items():
+            space = _as_array_space(declared)
+            if name in found[0]:
+                own = [each[name] for each in found]
+                start[name] = own if space is None else stack([xp(y).asarray(each, float) for each in own])
+            elif space is not None and not space.value_shape and not model.resize:
+                # Equal components would stay equal. Without a rule, an unbounded first parameter may be a location.
+                is_location = space.is_real and name == next(iter(model.spaces)) and len(starts) % 2 == 0
+                centre = 0.0 if space.start is None else space.unconstrain(np.asarray(space.start, float))
+                apart = space.constrain(centre + np.linspace(-0.5, 0.5, k) * (1 + len(starts)))
+                start[name] = stack([y[rows].mean(dtype=float) for rows in groups]) if is_location else apart
+        starts.append(start)
+    return starts
