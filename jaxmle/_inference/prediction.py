@@ -1,4 +1,4 @@
-"""Means, labels and parameters for new rows."""
+"""Means, quantiles, labels and parameters for new rows."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -12,7 +12,8 @@ from .._likelihood.density import row_shapes, trace_rule
 from .._likelihood.parameters import Part
 from .._likelihood.problem import Problem
 from .._likelihood.program import fingerprint
-from .._model import ByName, Model, Rule, arguments
+from .._model import ByName, Model, Rule, arguments, call
+from .._models.tails import lacks_tails, quantile_rule
 from .._wording import choices
 
 _BLOCK = 2048
@@ -27,11 +28,15 @@ class Target(NamedTuple):
     as_labels: bool
 
 
-def target(model: Model, kind: str) -> Target:
-    if kind in model.spaces or kind in model.link_args:
+def target(model: Model, kind: str, q: Any = None) -> Target:
+    if q is not None and kind != "quantile":
+        raise ValueError('`q` goes with quantiles: predict(new, "quantile", q=...).')
+    if q is not None or (kind == "quantile" and kind not in model.spaces):
+        rule = _quantiles(model, q)
+    elif kind in model.spaces or kind in model.link_args:
         rule = ByName(lambda values: values[kind], {kind: True})
     elif kind not in ("mean", "label"):
-        known = choices(kind, ["mean", "label", *model.spaces, *model.link_args], "choices")
+        known = choices(kind, ["mean", "label", "quantile", *model.spaces, *model.link_args], "choices")
         raise ValueError(f"`{model.name}` cannot predict {kind!r}. {known}")
     elif kind == "label" and not model.labels:
         raise ValueError(f"The response of `{model.name}` is a number, so there are no labels to predict.")
@@ -45,6 +50,23 @@ def target(model: Model, kind: str) -> Target:
     names = [model.link_args.get(name, (name,))[0] for name in arguments(rule)]
     parameters = [name for name in names if name in model.spaces]
     return Target(rule, parameters, [name for name in names if name not in model.spaces], kind == "label")
+
+
+def _quantiles(model: Model, q: Any) -> Rule:
+    levels = np.asarray(np.nan if q is None else q)
+    if levels.dtype.kind != "f" or levels.ndim > 1 or not (levels.size and ((levels > 0) & (levels < 1)).all()):
+        raise ValueError(f"Quantiles need `q`: a number strictly between 0 and 1, or a list of them, not {q!r}.")
+    if "q" in model.arguments or "q" in model.spaces:
+        raise ValueError(f"`{model.name}` has an argument `q`, which quantiles need for the probability. Rename it.")
+    rule = quantile_rule(model)
+    if rule is None:
+        raise ValueError(lacks_tails(model, "A quantile"))
+
+    def quantiles(values: dict[str, Any]) -> Any:
+        found = jax.vmap(lambda q: call(rule, {**values, "q": q}))(levels.astype(float).ravel())
+        return found if levels.ndim else found[0]
+
+    return ByName(quantiles, {name: required for name, required in arguments(rule).items() if name != "q"})
 
 
 def predict(

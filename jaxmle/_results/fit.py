@@ -213,17 +213,18 @@ class Fit(Frozen):
         return Summary(f"Maximum-likelihood fit of {self.model.name}", self.message, facts, table)
 
     @numerics()
-    def predict(self, new: Any = None, kind: str = "mean", *, offset: Any = None) -> np.ndarray:
+    def predict(self, new: Any = None, kind: str = "mean", *, q: Any = None, offset: Any = None) -> np.ndarray:
         """A prediction for each row; NaN where the fit does not determine it.
 
         Args:
             new: A table or a matrix like the fit's, or {parameter: matrix}. By default, the fit's own rows.
-            kind: "mean" (for a binary model, the probability of success), "label" (the likeliest), or the
-                name of a parameter.
+            kind: "mean" (for a binary model, the probability of success), "label" (the likeliest),
+                "quantile", or the name of a parameter.
+            q: The probability below the quantile. A list of them adds a last axis to the result.
             offset: As in `fit`. Needed if the fit had one, unless `new` has a column of the same name.
         """
         problem, found = self._problem, self._estimates
-        wanted = prediction.target(problem.model, kind)
+        wanted = prediction.target(problem.model, kind, q)
         rows, count = problem.rows, problem.recipe.total
         if new is not None:
             rows, count = read_new_rows(problem.model, problem.recipe, new, offset, wanted.parameters, wanted.data)
@@ -233,7 +234,8 @@ class Fit(Frozen):
         return prediction.finished(values, wanted, problem.recipe.labels, rows.positions, count)
 
     def __repr__(self) -> str:
-        return f"<Fit of {self.model.name}: {self.status}, {counted(len(self.names), 'estimate')}, loglik {self.loglik:.8g}>"
+        size = counted(len(self.names), "estimate")
+        return f"<Fit of {self.model.name}: {self.status}, {size}, loglik {self.loglik:.8g}>"
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()

@@ -198,14 +198,16 @@ class Fits(Frozen):
         return points
 
     @numerics()
-    def predict(self, new: Any = None, kind: str = "mean", *, offset: Any = None, by: Any = None) -> np.ndarray:
+    def predict(
+        self, new: Any = None, kind: str = "mean", *, q: Any = None, offset: Any = None, by: Any = None
+    ) -> np.ndarray:
         """As `Fit.predict`, each row by its own fit; NaN for a fit with invalid data.
 
         With groups, `new` is a table that has their columns, or `by` gives each row's key. With stacked fits
         the result is (fits, rows): `new` is common to all, or a matrix with an axis of fits.
         """
         problem, source = self._problem, self._source
-        wanted, recipe = prediction.target(problem.model, kind), problem.recipe
+        wanted, recipe = prediction.target(problem.model, kind, q), problem.recipe
 
         def predicted(rows: Any, count: int, owner: np.ndarray) -> np.ndarray:
             places, owner = np.unique(owner if rows.positions is None else owner[rows.positions], return_inverse=True)
