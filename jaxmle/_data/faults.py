@@ -53,7 +53,7 @@ def non_finite(column: Column, name: Any, labels: Sequence[str] | None = None, i
         return []
     if labels is not None:
         suspects = np.flatnonzero(~np.isfinite(np.asarray(column.sum(axis=0)).ravel()))
-        return [fault for j in suspects for fault in non_finite(_matrix_column(column, j), labels[j])]
+        return [fault for j in suspects.tolist() for fault in non_finite(_matrix_column(column, j), labels[j])]
     missing, advice = faults_where(np.isnan(column), None, name, fill), "correct it, or leave the row out."
     return missing + (
         [] if infinite else faults_where(np.isinf(column), column, name, f"Values must be finite: {advice}")

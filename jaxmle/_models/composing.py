@@ -64,8 +64,8 @@ def read_limits(lower: Any, upper: Any) -> tuple[Limit, Limit]:
                 f"`{name}` must be a number, a column name or None, not {limit!r}. "
                 "Put limits that differ by row in the data, and give their column's name."
             )
-    low = lower if isinstance(lower, numbers.Real) else -math.inf
-    high = upper if isinstance(upper, numbers.Real) else math.inf
+    low = float(lower) if isinstance(lower, numbers.Real) else -math.inf
+    high = float(upper) if isinstance(upper, numbers.Real) else math.inf
     if not low < high:
         raise ValueError(f"`lower` must be below `upper`, but they are {lower!r} and {upper!r}.")
     lower, upper = (

@@ -75,7 +75,8 @@ def _trial_value(declared: Any) -> Any:
 
 def _logpdf(made: Any, values: Values) -> Any:
     value, support = made.log_prob(values["y"]), getattr(made, "support", None)
-    return jnp.sum(jnp.where(support(values["y"]), value, -jnp.inf) if callable(support) else value)
+    inside: Any = support(values["y"]) if callable(support) else True
+    return jnp.where(inside, value, -jnp.inf).sum()
 
 
 def _logcdf(made: Any, values: Values) -> Any:

@@ -1,7 +1,6 @@
 """Responses that come from one of several copies of a model."""
 
 import functools
-import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -101,21 +100,48 @@ def _copies(spaces: Mapping[str, Any], k: int) -> dict[str, Any]:
     return {name: copied(declared) for name, declared in spaces.items()}
 
 
-def _starts(model: Model, k: int, data: Values) -> list[Values]:
-    """Each splits the rows another way: evenly, with a small group at either end, and from the centre outwards."""
-    y = data[response_of(model)]
-    count, stack = len(y), xp(y).stack
-    y = y.reshape(count, -1)[:, 0]
+def _splits(y: Any, k: int) -> list[tuple[Any, Any]]:
+    """Ways to group the rows, each an order and k + 1 positions in it."""
     rising, outwards = y.argsort(), abs(y - xp(y).median(y)).argsort()
-    even, growing = np.ones(k), 4.0 ** np.linspace(0, 1.5, k)
-    # A few rows from all over join each group, so that none starts collapsed on tied values.
-    common = rising[((np.arange(4) + 0.5) * count / 4).astype(int)]
+    growing = 8.0 ** np.linspace(0, 1, k)
+    even, small_first, small_last = (
+        np.round(len(y) * np.cumsum([0, *sizes]) / sizes.sum()).astype(int)
+        for sizes in (np.ones(k), growing, growing[::-1])
+    )
+    clusters = _k_means(y[rising], k)
+    return [(rising, clusters), (rising, even), (rising, small_first), (rising, small_last), (outwards, small_last)]
+
+
+def _k_means(y: Any, k: int) -> Any:
+    """Where sorted values part into clusters. Begun from equal widths, it finds a small one that lies apart."""
+    join, y = xp(y).concatenate, y - y[0]
+    totals = join([np.zeros(1), y.cumsum()])
+
+    def positions(borders: Any) -> Any:
+        return join([np.array([0]), (y <= borders[:, None]).sum(axis=1), np.array([len(y)])])
+
+    cuts = positions(y[-1] * np.arange(1, k) / k)
+    for _ in range(4):
+        sizes = xp(y).diff(cuts)
+        means = xp(y).where(sizes > 0, xp(y).diff(totals[cuts]) / sizes.clip(1), y[cuts[1:] - 1])
+        cuts = positions((means[1:] + means[:-1]) / 2)
+    return cuts
+
+
+def _starts(model: Model, k: int, data: Values) -> list[Values]:
+    """The model's own start for each group of rows, for each way to group them."""
+    y = data[response_of(model)]
+    y, stack = y.reshape(len(y), -1)[:, 0].astype(float), xp(y).stack
+    # Groups have one size whatever they span, as tracing requires. Two rows from the bulk join each, so that
+    # none starts collapsed on tied values.
+    spaced, bulk = (np.arange(126) + 0.5) / 126, y.argsort()[np.array([len(y) // 4, 3 * len(y) // 4])]
     starts = []
-    for order, sizes in ((rising, even), (rising, growing), (rising, growing[::-1]), (outwards, growing[::-1])):
-        cuts = np.round(count * np.cumsum([0, *sizes]) / sizes.sum()).astype(int)
-        groups = [xp(y).concatenate([order[low:high], common]) for low, high in itertools.pairwise(cuts)]
+    for order, cuts in _splits(y, k):
+        sizes = xp(y).diff(cuts)
+        places = (cuts[:-1, None] + spaced * sizes[:, None]).astype(int).clip(0, len(y) - 1)
+        groups = [xp(y).concatenate([order[each], bulk]) for each in places]
         found = [guesses(model, {name: each[rows] for name, each in data.items()})[0] for rows in groups]
-        start: Values = {"weights": sizes / sizes.sum()}
+        start: Values = {"weights": (sizes + 1) / (sizes + 1).sum()}
         for name, declared in model.spaces.items():
             space = _as_array_space(declared)
             if name in found[0]:
@@ -126,6 +152,6 @@ def _starts(model: Model, k: int, data: Values) -> list[Values]:
                 is_location = space.is_real and name == next(iter(model.spaces)) and len(starts) % 2 == 0
                 centre = 0.0 if space.start is None else space.unconstrain(np.asarray(space.start, float))
                 apart = space.constrain(centre + np.linspace(-0.5, 0.5, k) * (1 + len(starts)))
-                start[name] = stack([y[rows].mean(dtype=float) for rows in groups]) if is_location else apart
+                start[name] = stack([y[rows].mean() for rows in groups]) if is_location else apart
         starts.append(start)
     return starts
