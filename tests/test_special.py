@@ -181,6 +181,13 @@ CASES = [
     Case("log1p_ratio", "x", lambda x: mp.log1p(x) / x if x else 1, grid([*AROUND_ZERO, 30, 1e9]), 1e-12),
     Case("expm1_ratio", "x", lambda x: mp.expm1(x) / x if x else 1, grid([*AROUND_ZERO, 300, -800]), 1e-13),
     Case("log1mexp", "x", log1mexp, grid([-1e-12, -1e-3, -0.126, -0.69, -0.7, -5, -40, -600]), 1e-13),
+    Case(
+        "log1mexpexp",
+        "x",
+        lambda x: log1mexp(-mp.exp(x)),
+        grid([-40, -5, -0.69, -0.51, -0.49, 0, 1, 3.5, 6]),
+        1e-12,
+    ),
     Case("logdiffexp", "xx", lambda a, b: a + log1mexp(b - a), grid([-3, 0, 20], [-3.001, -8, -50]), 1e-13),
     Case("poisson_logpmf", "xx", poisson, grid([0, 1, 2, 9, 300], [-700, -30, 0.1, 0.7, 2.3, 30]), 1e-13),
     # Rounding log_rate alone moves these by about 1e-15 sqrt(y).
@@ -301,6 +308,7 @@ POISSON = 3 * 0.5 - np.exp(0.5) - np.log(6)
 LIMITS = [
     ("log_ndtr", [(INF,), (1e200,)], [0, 0]),
     ("log1mexp", [(-INF,)], [0]),
+    ("log1mexpexp", [(-800,), (800,), (INF,)], [-800, 0, 0]),
     ("logdiffexp", [(1.5, -INF), (-INF, -INF)], [1.5, -INF]),
     ("log_gammaincc", [(2, 0), (0.1, 0), (2, INF), (1, 1e100)], [0, 0, -INF, -1e100]),
     ("log_betainc", [(2, 0.5, 0), (2, 0.5, 1)], [-INF, 0]),
