@@ -92,7 +92,9 @@ class Likelihood:
             else:
                 sums = self._sums(point[layout.free], order)
                 if np.isfinite(sums[0]) and not np.isfinite(sums[-1]).all():
-                    sums = HostSums(problem.replace(kernel=problem.kernel.in_forward_mode))(point[layout.free], order)
+                    sums = HostSums(problem.replace(kernel=problem.kernel.variant(forward=True)))(
+                        point[layout.free], order
+                    )
             if order == "value":
                 return sums
             hessian = sums[2] if order == "hessian" else np.zeros((len(layout.free),) * 2)

@@ -2,11 +2,12 @@
 
 import numbers
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ._data.roles import DataOptions
-from ._execution.single import Settings, solve
+from ._execution.settings import Settings
+from ._execution.single import solve
 from ._results.fit import Fit
 from ._results.messages import FitWarning
 from ._setup import set_up
@@ -30,6 +31,8 @@ def fit(
     nobs: float | None = None,
     optimizer: Any = None,
     max_steps: int | None = None,
+    starts: int | Sequence[Mapping[str, Any]] | None = None,
+    seed: int = 0,
     device: Any = None,
     progress: bool | None = None,
 ) -> Fit:
@@ -53,6 +56,9 @@ def fit(
         nobs: The number of observations, for BIC, where the rows do not tell it.
         optimizer: Any optax optimizer, in place of Newton's method. It minimizes minus the mean log-likelihood.
         max_steps: The limit on steps: by default 1,000, or 20,000 with an `optimizer`.
+        starts: Several starts, of which the best maximum is kept: a list of dicts like `params`, or how many
+            to try, of which all but the usual one are random.
+        seed: For the random starts.
         device: "cpu", "gpu", a JAX device or a list of them. By default, a GPU for large fits if JAX has one.
         progress: Whether to show progress after two seconds. By default, on a terminal or in a notebook.
 
@@ -65,7 +71,7 @@ def fit(
     if nobs is not None and not (isinstance(nobs, numbers.Real) and nobs > 0):
         raise ValueError(f"`nobs` must be a positive number, not {nobs!r}.")
     options = DataOptions(predictors, intercept, response, columns, freq_weights, sampling_weights, offset, missing)
-    settings = Settings(optimizer, max_steps, device, progress)
+    settings = Settings(optimizer, max_steps, starts, seed, device, progress)
     with numerics(), serial_blas():
         result = Fit(solve(set_up(model, data, options, params, fixed), settings), data, nobs)
     if not result.converged:

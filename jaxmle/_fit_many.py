@@ -1,7 +1,7 @@
 """`fit_many`, which wires the stages together for a batch."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,9 @@ from ._data.roles import DataOptions, Roles, assign_roles
 from ._data.rows import Recipe, Rows, read_rows
 from ._data.stacks import find_stack, read_stack
 from ._data.table import Table, is_table
-from ._execution.many import solve_many
 from ._execution.packing import Grouped, Source, Stacked
-from ._execution.single import Settings
+from ._execution.settings import Settings
+from ._execution.several_starts import best_of_starts
 from ._likelihood.density import row_shapes
 from ._likelihood.parameters import as_model
 from ._likelihood.per_fit import bind_with_starts
@@ -46,6 +46,8 @@ def fit_many(
     missing: str = "raise",
     optimizer: Any = None,
     max_steps: int | None = None,
+    starts: int | Sequence[Mapping[str, Any]] | None = None,
+    seed: int = 0,
     device: Any = None,
     progress: bool | None = None,
 ) -> Fits:
@@ -68,11 +70,11 @@ def fit_many(
         that did not converge.
     """
     options = DataOptions(predictors, intercept, response, columns, freq_weights, sampling_weights, offset, missing)
-    settings = Settings(optimizer, max_steps, device, progress)
+    settings = Settings(optimizer, max_steps, starts, seed, device, progress)
     with numerics(), serial_blas():
-        source, keys, starts = _Reader(model, options, params, fixed).read(data, by, shared)
-        given = given_start(source.problem.layout, source.problem.levels(), starts)
-        fits = Fits(source, keys, solve_many(source, settings, given), settings, given, data)
+        source, keys, per_fit = _Reader(model, options, params, fixed).read(data, by, shared)
+        given = given_start(source.problem.layout, source.problem.levels(), per_fit)
+        fits = Fits(source, keys, best_of_starts(source, settings, given), settings, given, data)
     failed = {status: count for status, count in fits.counts().items() if status != "converged"}
     if failed:
         first = keys[int(np.argmin(fits.converged))]

@@ -81,6 +81,15 @@ def for_each(task: Callable[[Item, int], None], items: Sequence[Item], workers: 
     _together(work, min(workers, len(items)))
 
 
+def in_spans(task: Callable[[slice], Any], count: int, row_numbers: int) -> None:
+    """Call `task` on slices that cover `count` rows: on several threads if there is enough to share."""
+    step = max((1 << 18) // max(row_numbers, 1), 1)
+    if count <= step:
+        task(slice(0, count))
+    else:
+        for_each(lambda start, _: task(slice(start, start + step)), range(0, count, step))
+
+
 def add_up(task: Callable[[Item], Sequence[Any]], items: Sequence[Item], workers: int = CORES) -> list[Any]:
     """Sum the tuples that `task` returns, always in the same order, so that results repeat exactly."""
     if len(items) == 1:

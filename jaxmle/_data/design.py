@@ -1,15 +1,16 @@
 """A design matrix, the products that a fit needs of it, and its whitening where it is ill-conditioned."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import scipy.linalg
 
-from .._threads import add_up
+from .._threads import add_up, in_spans
 
 _CACHED_NUMBERS = 1 << 16  # a scaled copy of this size is still in cache when BLAS reads it
+_SMALL_PRODUCT = 1_000_000  # multiplications, up to which OpenBLAS skips packing
 _WORST_CONDITION = 1e6  # of the scaled XᵀX; errors then keep ten digits
 _ROUNDING = 1e-12  # a scaled singular value below this is exact collinearity
 
@@ -31,7 +32,12 @@ class Design:
         return self.matrix.shape[-1]
 
     def take(self, rows: Any) -> "Design":
-        return Design(self.matrix[rows], self.intercept)
+        matrix = self.matrix
+        if not (isinstance(rows, np.ndarray) and rows.dtype.kind == "i" and matrix.flags.c_contiguous):
+            return Design(matrix[rows], self.intercept)
+        taken = np.empty((len(rows), *matrix.shape[1:]), matrix.dtype)
+        in_spans(lambda span: matrix.take(rows[span], 0, taken[span], "wrap"), len(rows), self.cost)
+        return Design(taken, self.intercept)
 
     def in_float64(self) -> "Design":
         """Ready for BLAS. Meant for a span of rows, since it may copy."""
@@ -49,6 +55,26 @@ class Design:
         full[..., self.intercept :] = self.matrix
         return full
 
+    def pieces(self) -> list[tuple[Any, Sequence[int]]]:
+        """The matrices that are stored, each with the positions of its columns."""
+        return [(self.matrix, range(self.intercept, self.width))]
+
+    def without_first(self) -> "Design":
+        return Design(self.matrix[:, 1:])
+
+    def level(self) -> np.ndarray:
+        """Coefficients that make every row's predictor 1, or as near as can be."""
+        level = np.zeros(self.width)
+        sample = self.take(spread(len(self.matrix), 256 + 2 * self.width)).dense()
+        sample = sample[np.isfinite(sample).all(axis=1)]  # the first of many fits may have bad data
+        if len(sample) and (column := constant_column(sample)) is not None:
+            level[column] = 1 / sample[0, column]
+        return level if level.any() or not len(sample) else np.linalg.lstsq(sample, np.ones(len(sample)))[0]
+
+    def whitened(self, loose: np.ndarray) -> tuple["Design", np.ndarray | None]:
+        """A well-conditioned design with the same span and its transform, or this one and None."""
+        return _whitened(self, loose)
+
     def times(self, coefficients: np.ndarray) -> np.ndarray:
         """(k, width) coefficients to (k, rows) linear predictors."""
         eta = coefficients[:, self.intercept :] @ self.matrix.T
@@ -56,9 +82,9 @@ class Design:
             eta += coefficients[:, :1]
         return eta
 
-    def times_each(self, coefficients: np.ndarray) -> np.ndarray:
-        """Each row's own (k, width) coefficients to (rows, k) linear predictors."""
-        return np.einsum("nkp,np->nk", coefficients, self.dense())
+    def times_each(self, coefficients: np.ndarray, owner: np.ndarray) -> np.ndarray:
+        """(fits, k, width) coefficients, and each row's fit, to (rows, k) linear predictors."""
+        return np.einsum("nkp,np->nk", coefficients[owner], self.dense())
 
     def weigh(self, weights: np.ndarray) -> np.ndarray:
         """(k, rows) weights to (k, width) weighted column sums."""
@@ -67,6 +93,8 @@ class Design:
 
     def gram(self, weights: np.ndarray, other: "Design") -> np.ndarray:
         """selfᵀ diag(weights) other."""
+        if type(other) is not Design:
+            return other.gram(weights, self).T
         gram = np.empty((self.width, other.width))
         gram[self.intercept :, other.intercept :] = _weighted_product(self.matrix, weights, other.matrix)
         if self.intercept:
@@ -81,13 +109,25 @@ def _weighted_product(left: np.ndarray, weights: np.ndarray, right: np.ndarray) 
     # ZᵀZ does half the work of a general product, but needs weights of one sign.
     sign = 0 if left is not right or width < 32 else int(weights.min() >= 0) or -int(weights.max() <= 0)
     scale = np.sqrt(np.abs(weights)) if sign else weights
-    step = max(_CACHED_NUMBERS // max(width, 1), 4 * width)
+    cached = max(_CACHED_NUMBERS // max(width, 1), 4 * width)
+    step = cached if sign else min(cached, max(_SMALL_PRODUCT // max(width * right.shape[1], 1), 512))
     total: Any = 0.0
     for start in range(0, len(left), step):
         rows = slice(start, start + step)
         scaled = left[rows] * scale[rows, None]
         total += scaled.T @ (scaled if sign else right[rows])
     return -total if sign < 0 else total
+
+
+def constant_column(matrix: Any) -> int | None:
+    """The first column that holds one non-zero value throughout."""
+    head = matrix[:64]
+    for j in np.flatnonzero((head == head[0]).all(axis=0) & (head[0] != 0)):
+        same: list[bool] = []
+        in_spans(lambda rows, j=j, same=same: same.append((matrix[rows, j] == head[0, j]).all()), len(matrix), 8)
+        if all(same):
+            return int(j)
+    return None
 
 
 def spread(count: int, size: int) -> np.ndarray:
@@ -139,8 +179,7 @@ def whitening(gram_of: Callable[[np.ndarray], np.ndarray], loose: np.ndarray) ->
     return embed @ mixed @ embed.T + np.diag(~loose), (null @ embed.T).astype(bool)
 
 
-def whitened(design: Design, loose: np.ndarray) -> tuple[Design, np.ndarray | None]:
-    """A well-conditioned design with the same span and its T, or `design` itself and None."""
+def _whitened(design: Design, loose: np.ndarray) -> tuple[Design, np.ndarray | None]:
     count, width = len(design.matrix), design.width
     if width < 2:
         return design, None
@@ -160,5 +199,5 @@ def whitened(design: Design, loose: np.ndarray) -> tuple[Design, np.ndarray | No
         return design, None
     transform, null = whitening(gram_of, loose)
     matrix = np.empty((count, width))
-    add_up(lambda rows: [np.matmul(design.take(rows).dense(), transform * ~null, matrix[rows]).size], spans)
+    in_spans(lambda rows: np.matmul(design.take(rows).dense(), transform * ~null, matrix[rows]), count, width)
     return Design(matrix), transform

@@ -15,9 +15,12 @@ import pandas as pd
 
 from .._wording import listing
 from .design import Design
+from .lookup import MANY_LEVELS, can_look_up, combinations, find_factors, look_up
+from .sparse import SparseDesign
 from .table import Column, holds_dates, numbers, widened
 
-MAX_LEVELS = 5_000
+MAX_LEVELS = 10_000
+_MANY_ROWS = 20_000
 
 
 @dataclass(frozen=True)
@@ -135,7 +138,8 @@ class FormulaCoding:
 
     def _build(self, columns: Mapping[str, Column], count: int) -> Design:
         known = {name: self._as_learned(columns[name], name) for name in self.variables}
-        return _design(_matrix(self.spec, self.formula, known, count), self.drops_intercept)
+        design = _design(self.spec, self.formula, known, count)[1]
+        return design.without_first() if self.drops_intercept else design
 
     def _as_learned(self, column: Column, name: str) -> Column:
         if name not in self.levels:
@@ -155,15 +159,14 @@ def learn(
 ) -> tuple[FormulaCoding, Design]:
     """Build the design, and remember how. Without `intercept`, it is built with one that is then dropped."""
     columns = {name: _as_factor(columns[name], name, formula) for name in formula.variables}
-    matrix = _matrix(formula.terms, formula, columns, count)
-    spec = matrix.model_spec
+    spec, design = _design(formula.terms, formula, columns, count)
     drops = not intercept and spec.column_names[:1] == ("Intercept",)
     levels = {
         name: column.categories
         for name, column in columns.items()
         if isinstance(column, pd.Categorical) and not holds_dates(column)
     }
-    design = _design(matrix, drops)
+    design = design.without_first() if drops else design
     # Three, since a row that holds a column's maximum or mean cannot show that a term reads it.
     picks = [[0], [count // 2], [count - 1]] if formula.calls_python else []
     witnesses = [({name: column[at] for name, column in columns.items()}, design.take(at)) for at in picks]
@@ -174,7 +177,7 @@ def _as_factor(column: Column, name: str, formula: Formula) -> Column:
     """Drops unused levels, and refuses labels that were hardly meant as a factor."""
     if not isinstance(column, pd.Categorical):
         return column
-    if not np.bincount(column.codes, minlength=len(column.categories)).all():
+    if len(pd.unique(column.codes[:100_000])) < len(column.categories):
         column = column.remove_unused_categories()
     levels = column.categories
     if name in formula.bare_variables:
@@ -194,12 +197,29 @@ def _as_factor(column: Column, name: str, formula: Formula) -> Column:
     return column
 
 
-def _matrix(source: Any, formula: Formula, columns: Mapping[str, Column], count: int) -> Any:
+def _design(source: Any, formula: Formula, columns: Mapping[str, Column], count: int) -> tuple[Any, Design]:
+    """The model spec and the design. `source` is the formula's terms, or a spec learned before."""
+    series = {name: _series(column, name, formula) for name, column in columns.items()}
+    factors = find_factors(formula.terms, series)
+    widest = max(formula.terms, key=lambda term: combinations(term, factors))
+    if (width := combinations(widest, factors)) > MAX_LEVELS:
+        raise ValueError(
+            f"The term {listing([widest])} has {width:,} levels, and the limit is {MAX_LEVELS:,}. "
+            "If it is an ID, leave it out; if it is a measurement, pass it as numbers, without C()."
+        )
+    build = functools.partial(_matrix, source, formula)
+    if (count > _MANY_ROWS or width > MANY_LEVELS) and can_look_up(formula.terms, series, factors):
+        return look_up(formula.terms, series, factors, count, build)
+    matrix = build(series, count, "sparse" if width > MANY_LEVELS else "numpy")
+    design = SparseDesign.of(matrix.__wrapped__) if width > MANY_LEVELS else Design(np.asarray(matrix, dtype=float))
+    return matrix.model_spec, design
+
+
+def _matrix(source: Any, formula: Formula, series: Mapping[str, Any], count: int, output: str) -> Any:
     from formulaic.errors import DataMismatchWarning, FormulaicError
 
-    series = {name: _series(column, name, formula) for name, column in columns.items()}
     frame = pd.DataFrame(series, pd.RangeIndex(count), copy=False)
-    build = functools.partial(source.get_model_matrix, frame, context={}, output="numpy")
+    build = functools.partial(source.get_model_matrix, frame, context={}, output=output)
     try:
         with warnings.catch_warnings() if formula.calls_python else nullcontext():
             if not formula.calls_python:
@@ -207,7 +227,9 @@ def _matrix(source: Any, formula: Formula, columns: Mapping[str, Column], count:
             # Otherwise C(x) codes a level that it does not know as the baseline.
             warnings.simplefilter("error", DataMismatchWarning)
             matrix = build(na_action="drop")
-            return matrix if len(matrix) == count else _with_holes(build)
+            if matrix.shape[0] == count:
+                return matrix
+            return _with_holes(build) if output == "numpy" else build(na_action="raise")
     except DataMismatchWarning as warning:
         found = str(warning).partition("): ")[2].partition("}")[0].lstrip("{")
         raise ValueError(f"A factor of {formula.text!r} holds {found}, which is not among its levels.") from None
@@ -242,7 +264,3 @@ def _series(column: Column, name: str, formula: Formula) -> Any:
     as_levels = any("C(" in each.expr and name in each.expr for term in formula.terms for each in term.factors)
     column = widened(column.ravel())
     return column.astype(float) if column.dtype.kind == "i" and not as_levels else column
-
-
-def _design(matrix: Any, drops_intercept: bool) -> Design:
-    return Design(np.asarray(matrix, dtype=float)[:, drops_intercept:])

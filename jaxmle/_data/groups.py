@@ -28,7 +28,7 @@ def find_groups(table: Table, sources: list[Any], missing: str) -> tuple[pd.Inde
         for fault in non_finite(column, name):
             if fault.values is not None or missing != "drop":
                 refuse(fault)
-        code, level = pd.factorize(column, sort=True)
+        code, level = _factorized(column)
         codes.append(code)
         levels.append(pd.Index(np.asarray(level), name=name))
     if len(sources) == 1:
@@ -40,6 +40,24 @@ def find_groups(table: Table, sources: list[Any], missing: str) -> tuple[pd.Inde
     places, example = np.full(len(known), -1), np.zeros(joint.max(initial=-1) + 1, np.intp)
     places[known], example[joint] = joint, np.flatnonzero(known)
     return pd.MultiIndex(levels, [code[example] for code in codes], names=sources), places
+
+
+def _factorized(column: Any) -> tuple[np.ndarray, Any]:
+    """As narrow as the codes can be: a table of millions of rows is sorted and indexed by them."""
+    if isinstance(column, pd.Categorical):
+        codes, levels = column.codes, column.categories
+    elif column.dtype.kind == "i" and len(column) and int(high := column.max()) - int(low := column.min()) < 1 << 15:
+        codes, levels = (
+            np.subtract(column, low, out=np.empty(len(column), np.int16)),
+            np.arange(int(low), int(high) + 1),
+        )
+    else:
+        return pd.factorize(column, sort=True)
+    used = np.zeros(len(levels) + 1, bool)
+    used[codes] = True
+    if used[:-1].all():
+        return codes, levels
+    return np.append(np.cumsum(used[:-1]) - 1, -1).astype(codes.dtype)[codes], levels[used[:-1]]
 
 
 @dataclass(frozen=True)
@@ -69,10 +87,10 @@ class Groups:
 
 def arrange(rows: Rows, places: np.ndarray, count: int, faults: list[Fault]) -> Groups:
     used = places if rows.positions is None else places[rows.positions]
-    sizes = np.bincount(used + 1, minlength=count + 1)
-    starts, sizes = np.cumsum(sizes)[:-1], sizes[1:]
     # NumPy sorts 16-bit keys by radix, several times faster.
-    order = np.argsort(used.astype(np.int16) if count < 1 << 15 else used, kind="stable")
+    order = np.argsort(used.astype(np.int16, copy=False) if count < 1 << 15 else used, kind="stable")
+    edges = np.searchsorted(used, np.arange(-1, count, dtype=used.dtype), side="right", sorter=order)
+    starts, sizes = edges[:-1], np.diff(edges)
     for fault in faults:
         sizes[[each for each in np.unique(places[fault.rows]) if each >= 0]] = 0
     return Groups(order, starts, sizes, places, faults)

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
+import scipy.sparse
 
 from .._wording import listing
-from .design import Design
+from .design import Design, constant_column
+from .sparse import SparseDesign
 from .table import Column, numbers
 
 
@@ -35,7 +36,7 @@ class MatrixCoding:
                 f"The fit had {self.width} columns of predictors, but the new ones have shape {matrix.shape}. "
                 "Pass one row per prediction, with the columns that `fit` was given."
             )
-        return Design(matrix, self.intercept)
+        return _design(matrix, self.intercept)
 
 
 def column_labels(labels: tuple[Any, ...] | None, width: int) -> tuple[str, ...]:
@@ -43,23 +44,20 @@ def column_labels(labels: tuple[Any, ...] | None, width: int) -> tuple[str, ...]
 
 
 def as_matrix(column: Column, name: Any) -> Any:
-    matrix = numbers(column, name)
+    matrix = column if scipy.sparse.issparse(column) else numbers(column, name)
     if matrix.ndim > 2:
         raise ValueError(f"{listing([name])} has shape {matrix.shape}, but predictors are rows by columns.")
     return matrix[:, None] if matrix.ndim == 1 else matrix
 
 
-def constant_column(matrix: Any) -> int | None:
-    """The first column that holds one non-zero value throughout."""
-    head = matrix[:64]
-    for j in np.flatnonzero((head == head[0]).all(axis=0) & (head[0] != 0)):
-        if (matrix[:, j] == head[0, j]).all():
-            return int(j)
-    return None
-
-
 def learn(source: Any, labels: tuple[Any, ...] | None, matrix: Any, intercept: bool) -> tuple[MatrixCoding, Design]:
     if not (intercept or matrix.shape[1]):
         raise ValueError(f"{listing([source])} has no columns and no intercept. Leave it out, or add a column.")
-    intercept = intercept and constant_column(matrix) is None
-    return MatrixCoding(source, labels, matrix.shape[1], intercept), Design(matrix, intercept)
+    design = _design(matrix, intercept)
+    if intercept and constant_column(design.matrix) is not None:
+        design = _design(matrix, False)
+    return MatrixCoding(source, labels, matrix.shape[1], design.intercept), design
+
+
+def _design(matrix: Any, intercept: bool) -> Design:
+    return SparseDesign.of(matrix, intercept) if scipy.sparse.issparse(matrix) else Design(matrix, intercept)

@@ -215,7 +215,8 @@ def design_faults(coding: FormulaCoding | MatrixCoding, design: Design) -> list[
             np.full(len(each.rows), np.nan) if each.values is None else each.values,
             advice,
         )
-        for each in non_finite(design.matrix, None, coding.names)
+        for values, places in design.pieces()
+        for each in non_finite(values, None, [coding.names[at] for at in places])
     ]
 
 

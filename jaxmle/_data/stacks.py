@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 
 from .._model import Model
+from .._threads import in_spans
 from .._wording import listing
-from .design import Design
+from .design import Design, constant_column
 from .faults import refuse
 from .formula import Formula
 from .labels import encode, find_labels
-from .matrix import MatrixCoding, constant_column
+from .matrix import MatrixCoding
 from .roles import DataOptions, Roles, assign_roles
 from .rows import Recipe, Rows, Screen, column_faults, design_faults, learn_design
 from .table import Table, as_column, is_frame, numbers, widened
@@ -204,12 +205,23 @@ def _coded(column: Any, kind: str, name: Any) -> tuple[tuple[Any, ...], Any]:
     return labels, codes.reshape(column.shape)
 
 
+def _is_constant(matrix: Any, column: int, value: Any) -> bool:
+    """Values that are not finite do not count: they only spoil their own fit."""
+    same: list[bool] = []
+
+    def scan(fits: slice) -> None:
+        values = matrix[fits, :, column]
+        same.append(bool((values == value).all() or ((values == value) | (values * 0 != 0)).all()))
+
+    in_spans(scan, len(matrix), matrix.shape[1]) if isinstance(matrix, np.ndarray) else scan(slice(None))
+    return all(same)
+
+
 def _has_constant(matrix: Any) -> bool:
     head = np.asarray(matrix[:8, :64]).reshape(-1, matrix.shape[2])
     head = head[np.isfinite(head).all(axis=1)]
     while len(head) and (column := constant_column(head)) is not None:
-        values = matrix[..., column]
-        if ((values == head[0, column]) | (values * 0 != 0)).all():
+        if _is_constant(matrix, column, head[0, column]):
             return True
         head[:, column] = 0
     return False

@@ -95,8 +95,10 @@ def as_column(values: Any, name: Any) -> Column:
     values = nw.to_native(values, pass_through=True)
     if isinstance(values, jax.core.Tracer):
         raise ValueError(f"{listing([name])} is being traced by JAX, but the data must be actual numbers.")
-    if isinstance(values, pd.Categorical) or scipy.sparse.issparse(values):
+    if isinstance(values, pd.Categorical):
         return values
+    if scipy.sparse.issparse(values):
+        return scipy.sparse.csr_array(values)
     if nw.dependencies.is_polars_lazyframe(values):
         raise ValueError("A lazy frame has no rows yet. Call `.collect()` on it first.")
     if is_frame(values):

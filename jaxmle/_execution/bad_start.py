@@ -1,7 +1,5 @@
 """Faults that show at the start: look for a better one where that may help, or say what is wrong."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from .._likelihood.problem import Problem
@@ -12,13 +10,11 @@ from .host import HostSums
 _TRIES = 200
 
 
-def finite_start(
-    problem: Problem,
-    loss: Loss,
-    start: np.ndarray,
-    chosen: np.ndarray,
-    inner: Callable[[np.ndarray], np.ndarray],
-) -> np.ndarray:
+class BadStart(ValueError):
+    """The log-likelihood or its derivatives are not finite at the start."""
+
+
+def finite_start(problem: Problem, loss: Loss, start: np.ndarray, chosen: np.ndarray) -> np.ndarray:
     """The best of some seeded guesses at the coordinates that the user left open, or else `start`."""
     layout, random = problem.layout, np.random.default_rng(0)
     landmarks = [0.0, 1.0, -1.0]
@@ -39,9 +35,9 @@ def finite_start(
             point[layout.coordinates[part]] = values
         return np.where(chosen | (random.random(len(start)) < 0.3), start, point)
 
-    best, lowest, found = inner(start), np.inf, 0
+    best, lowest, found = problem.in_solver_units(start), np.inf, 0
     for _ in range(0 if chosen.all() else _TRIES if problem.rows.count < 1e6 else _TRIES // 10):
-        free = inner(guess())
+        free = problem.in_solver_units(guess())
         value, gradient = loss(free, "score")
         if np.isfinite(value + gradient.sum()):
             best, lowest, found = (free, value, found + 1) if value < lowest else (best, lowest, found + 1)
@@ -52,8 +48,7 @@ def finite_start(
 
 def explain_bad_start(problem: Problem, free: np.ndarray) -> str:
     layout, name = problem.layout, problem.model.name
-    point = layout.expand(free)
-    entries = layout.report((point if problem.transform is None else problem.transform @ point)[None])[0][0]
+    entries = layout.report(problem.in_user_units(free)[None])[0][0]
     values = {part.name: entries[layout.entries[part]].reshape(part.shape) for part in layout.moving}
     at = "at the start (" + ", ".join(f"{name} = {shown(value)}" for name, value in values.items()) + ")"
     fault = HostSums(problem, large=False).first_row(

@@ -9,7 +9,7 @@ import numpy as np
 from .._likelihood.problem import Problem
 from .._likelihood.sums import traced_sums
 from .._solver.descent import arrived, begin, descend
-from .._solver.newton import NewtonState, initial_state, tolerance
+from .._solver.newton import NewtonState, brisk, initial_state, tolerance
 from .device import as_arrays, by_columns
 
 Loss = Callable[[np.ndarray, Any], Sequence[Any]]  # minus the mean log-likelihood, up to an order
@@ -35,15 +35,18 @@ def climb(
     rough, best_is_exact = rough_hessian, True
     while True:
         trial, before = state.trial, state
-        if rough is None and not state.probing:
-            value, gradient, hessian = loss(trial, "hessian")
-        else:
+        if rough is not None or state.probing:
             value, gradient = loss(trial, "score")
             hessian = state.hessian if state.probing else rough
             if state.steps and not state.probing:
                 hessian = _bfgs(state.hessian, trial - state.point, gradient - state.gradient)
-        state = optimizer.update(gradient, state, trial, value=value, hessian=hessian)[1]
-        if state.point is trial:
+            state = optimizer.update(gradient, before, trial, value=value, hessian=hessian)[1]
+            if state.accepted and (state.decrement < tolerance(state.count, brisk(len(start))) or state.done):
+                state, rough = before, None  # it came sooner than expected: take this step again, exactly
+        if state is before:
+            value, gradient, hessian = loss(trial, "hessian")
+            state = optimizer.update(gradient, before, trial, value=value, hessian=hessian)[1]
+        if state.accepted:
             best_is_exact = rough is None
         if not before.probing:
             watch(state.value)
@@ -53,8 +56,8 @@ def climb(
         if ended:
             return state
         if rough_hessian is not None:
-            rate = state.decrement / before.decrement if before.steps else 1e-2
-            far = state.decrement * rate > 0.3 * tolerance(state.count)
+            rate = state.decrement / before.decrement if before.steps else 1e-3
+            far = state.decrement * rate > 0.5 * tolerance(state.count, brisk(len(start)))
             rough = state.hessian if rate < 0.25 and far else None
 
 

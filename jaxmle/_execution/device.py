@@ -1,6 +1,7 @@
 """Choosing devices, and sums over rows that stay on one."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -64,11 +65,14 @@ class DeviceSums:
         count, width = problem.rows.count, 1 + sum(term.width for term in problem.layout.terms)
         most = min(max(count, 1024), _SPAN_NUMBERS // width)
         size = min(1 << (most - 1).bit_length(), 8 * problem.kernel.block_rows(1 << 30)) if problem.rows.data else 1
-        constants = [jax.device_put(problem.constants, device) for device in devices]
-        self._spans = []
+        self._devices, self._spans = devices, []
+        self.set_constants(problem.constants)
         for at, start in enumerate(range(0, count, size)):
             block = as_arrays(problem, slice(start, start + size), size)
-            self._spans.append((jax.device_put(block, devices[at % len(devices)]), constants[at % len(devices)]))
+            self._spans.append(jax.device_put(block, devices[at % len(devices)]))
+
+    def set_constants(self, constants: Sequence[Any]) -> None:
+        self._constants = [jax.device_put(constants, device) for device in self._devices]
 
     def __call__(self, free: np.ndarray, order: Order) -> Sequence[Any]:
         kernel, layout = self.problem.kernel, self.problem.layout
@@ -78,5 +82,6 @@ class DeviceSums:
             return traced_sums(kernel, terms, order, point, by_columns(terms, block), constants)
 
         compiled = remembered(("device sums", kernel, terms, order), functools.partial(jax.jit, of_span))
-        found = jax.device_get([compiled(layout.expand(free), *span) for span in self._spans])
+        spans = zip(self._spans, itertools.cycle(self._constants))
+        found = jax.device_get([kernel.run(compiled, layout.expand(free), *span) for span in spans])
         return layout.restrict([np.sum(each, axis=0) for each in zip(*found, strict=True)])

@@ -1,7 +1,7 @@
 """Sums over the rows on the CPU: JAX differentiates blocks, BLAS does the designs, and threads share them."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -12,10 +12,11 @@ from .._likelihood.kernel import Derivatives, Order
 from .._likelihood.problem import Problem
 from .._likelihood.sums import Block, block_sums, linear_predictors
 from .._threads import CORES, add_up
+from .settings import Solved
 
 LARGE = 32_768  # rows; below this, one small kernel does everything, so that little is compiled
-_SMALL_BLOCK, _LARGE_BLOCK = 1024, 8192
-_SPAN_NUMBERS = 1 << 19  # of the designs, so that the second read of a span comes from cache
+_SMALL_BLOCK, LARGE_BLOCK = 1024, 16_384
+_SPAN_NUMBERS = 1 << 20  # of the designs, so that the second read of a span comes from cache
 
 
 class _Span(NamedTuple):
@@ -33,27 +34,23 @@ class HostSums:
         self.problem, self._kernel = problem, problem.kernel
         count, data = problem.rows.count, dict(problem.rows.data)
         self.large = count >= LARGE if large is None else large
-        self._size = self._kernel.block_rows(_LARGE_BLOCK if self.large else _SMALL_BLOCK) if data else 1
+        self._size = self._kernel.block_rows(LARGE_BLOCK if self.large else _SMALL_BLOCK) if data else 1
         self._on_cpu = jax.default_backend() == "cpu"
-        self._constants = jax.device_put(problem.constants, cpu()) if problem.constants else []
+        self.set_constants(problem.constants)
         if self.large and self._kernel.hoisted:
             prelude, used = self._kernel.compiled_prelude, {name: data[name] for name in self._kernel.data}
             data |= in_blocks(lambda rows: self._run(prelude, rows, self._constants), used, count, self._size)
             self._kernel = self._kernel.hoisted[1]
         whole = problem.block()._replace(data=[data[name] for name in self._kernel.data])
         width = sum(design.cost for design in whole.designs)
-        blocks = max(
-            min(
-                _SPAN_NUMBERS // (width + 1),
-                2 * _LARGE_BLOCK,
-                count // CORES if self.large else count + self._size,
-            )
-            // self._size,
-            1,
-        )
-        step = blocks * self._size
+        spans = -(-count * (width + 1) // max(_SPAN_NUMBERS, 4 * problem.layout.size**2))
+        spans = -(-spans // CORES) * CORES if self.large else spans
+        step = -(-count // (spans * self._size)) * self._size
         self._spans = [self._span(whole, start, min(start + step, count)) for start in range(0, count, step)]
         self._workers = CORES if self.large or count * (width + self._kernel.shared) ** 2 > 1e7 else 1
+
+    def set_constants(self, constants: Sequence[Any]) -> None:
+        self._constants = jax.device_put(constants, cpu()) if constants else []
 
     def _span(self, whole: Block, start: int, end: int) -> _Span:
         pieces = []
@@ -69,9 +66,9 @@ class HostSums:
 
     def _run(self, compiled: Any, *arguments: Any) -> Any:
         if self._on_cpu:
-            return compiled(*arguments)
+            return self._kernel.run(compiled, *arguments)
         with jax.default_device(cpu()):
-            return compiled(*arguments)
+            return self._kernel.run(compiled, *arguments)
 
     def __call__(self, free: np.ndarray, order: Order) -> Sequence[Any]:
         layout = self.problem.layout
@@ -98,27 +95,34 @@ class HostSums:
         starts = range(0, span.count, self._size)
         return [None if eta is None else padded(eta[:, at : at + self._size].T, self._size).T for at in starts]
 
-    def first_row(self, compiled: Any, free: np.ndarray, test: Callable[..., Any]) -> tuple[int, Any] | None:
-        """The first row at which `test` holds of the results of one of the kernel's row functions, and those."""
-        layout, first = self.problem.layout, 0
+    def by_block(self, compiled: Any, free: np.ndarray) -> Iterator[Any]:
+        """What one of the kernel's row functions gives for each block in turn, padding included."""
+        layout = self.problem.layout
         for span in self._spans:
             eta, shared = linear_predictors(layout.terms, span.block, layout.expand(free), np)
             shared = np.zeros(0) if shared is None else shared
             for eta_block, (_, data) in zip(self._blocks(eta, span), span.pieces, strict=True):
                 eta_block = np.zeros((0, self._size)) if eta_block is None else eta_block
-                found = jax.device_get(self._run(compiled, eta_block, shared, data, self._constants))
-                if (bad := np.flatnonzero(test(found))).size:
-                    return first + int(bad[0]), jax.tree.map(lambda each, row=bad[0]: each[row], found)
-                first += self._size
+                yield jax.device_get(self._run(compiled, eta_block, shared, data, self._constants))
+
+    def first_row(self, compiled: Any, free: np.ndarray, test: Callable[..., Any]) -> tuple[int, Any] | None:
+        """The first row at which `test` holds of the results of `by_block`, and those."""
+        for at, found in enumerate(self.by_block(compiled, free)):
+            if (bad := np.flatnonzero(test(found))).size:
+                return at * self._size + int(bad[0]), jax.tree.map(lambda each, row=bad[0]: each[row], found)
         return None
 
 
-def score_products(problem: Problem, free: np.ndarray) -> tuple[float, np.ndarray]:
+def score_products(solved: Solved, *, for_sandwich: bool = True) -> tuple[float, np.ndarray]:
     """The log-likelihood, and Σ w s sᵀ over the rows' scores s, in which a sampling weight counts squared."""
+    problem, free = solved.problem, solved.verdict.summit.point[0]
     rows = problem.rows
     value, _, products = HostSums(problem)(free, "products")
     if rows.sampling is not None:
         products = HostSums(problem.replace(rows=rows.replace(sampling=rows.sampling**2)))(free, "products")[2]
+    if for_sandwich and solved.bread is not None:  # so that the verdict's inverse Hessian acts as the bread
+        swap = solved.verdict.summit.hessian[0] @ solved.bread
+        products = swap @ products @ swap.T
     return value, products
 
 

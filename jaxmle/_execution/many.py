@@ -3,14 +3,14 @@
 import functools
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 
 from .._data.design import Design, ill_conditioned, whitening
-from .._inference.estimates import Estimates, estimates, sandwich_filling
+from .._inference.estimates import estimates, sandwich_filling
 from .._likelihood.compiling import cpu, padded, remembered
 from .._likelihood.problem import joint_transform
 from .._likelihood.starts import default_start
@@ -20,10 +20,12 @@ from .._threads import CORES, for_each
 from . import pack_solver
 from .device import choose_devices
 from .host import score_products
+from .outcomes import Outcomes
 from .pack_solver import Saved, Shared, solve_pack
 from .packing import Pack, Source
 from .progress import Progress
-from .single import Settings, solve
+from .settings import Settings
+from .single import PERHAPS_KINKED, solve
 
 _CPU_PACK_NUMBERS = 1 << 18  # a pack's arrays stay in cache
 _DEVICE_PACK_NUMBERS = 1 << 25
@@ -31,21 +33,8 @@ _CHUNK_NUMBERS = 1 << 22  # of solver state held at once
 _WORTH_A_GPU = 2e7  # rows
 
 
-@dataclass
-class Outcomes:
-    """Axis 0 counts fits. Fits that needed judging keep their `Estimates` in `judged`, without the spread."""
-
-    values: np.ndarray
-    errors: np.ndarray
-    loglik: np.ndarray
-    nobs: np.ndarray
-    steps: np.ndarray
-    cause: np.ndarray
-    judged: list[tuple[np.ndarray, Estimates]] = field(default_factory=list)
-
-
-def solve_many(source: Source, settings: Settings, given: np.ndarray) -> Outcomes:
-    """`given` holds the user's starts: one point, or one for each fit."""
+def solve_many(source: Source, settings: Settings, given: np.ndarray, guess: int) -> Outcomes:
+    """`given` holds the user's starts: one point, or one for each fit. `guess` picks among the start rule's."""
     layout, count = source.problem.layout, source.count
     layout.require_freedom()
     entries = len(layout.entry_names)
@@ -55,7 +44,7 @@ def solve_many(source: Source, settings: Settings, given: np.ndarray) -> Outcome
         np.full(count, Cause.INVALID, np.int8),
     )
     with Progress("fits", count, settings.progress) as progress:
-        batch = _Batch(source, settings, given, outcomes, progress)
+        batch = _Batch(source, settings, given, guess, outcomes, progress)
         chunk = max(_CHUNK_NUMBERS // (2 * layout.size**2 + 8 * layout.size), 8 * batch.fits_at_once)
         for start in range(0, count, chunk):
             batch.solve(np.arange(start, min(start + chunk, count)))
@@ -64,14 +53,14 @@ def solve_many(source: Source, settings: Settings, given: np.ndarray) -> Outcome
 
 class _Batch:
     def __init__(
-        self, source: Source, settings: Settings, given: np.ndarray, outcomes: Outcomes, progress: Progress
+        self, source: Source, settings: Settings, given: np.ndarray, guess: int, outcomes: Outcomes, progress: Progress
     ) -> None:
         self.source, self.problem, self.layout = source, source.problem, source.problem.layout
         self.settings, self.given, self.outcomes, self.progress = settings, given, outcomes, progress
         homes = source.homes() if settings.device is None else []
         self.devices = homes or choose_devices(settings.device, source.rows > _WORTH_A_GPU)
         # Two threads to a device: one pack crosses over while the other is solved.
-        self.workers = 2 * len(self.devices) or CORES
+        self.workers = 2 * len(self.devices) or CORES + 1
         per_row = 4 + sum(term.components * term.width for term in self.layout.terms) + self.problem.kernel.row_numbers
         self.pack_rows = max((_device_numbers(self.devices) if self.devices else _CPU_PACK_NUMBERS) // per_row, 1)
         self.fits_at_once = self.workers * max(self.pack_rows * source.count // max(source.rows, 1), 1)
@@ -81,12 +70,15 @@ class _Batch:
             self.problem.constants,
             self.layout.pinned,
             default_start(self.layout, levels),
+            guess,
             levels,
             transform,
             inverse,
         )
         self._shared = [jax.device_put(shared, device) for device in self.devices or [cpu()]]
         self._fresh = functools.cache(self._fresh_start)
+        # What `fit` does about kinks and nearly collinear parameters, it does for these fits one at a time.
+        self._rescued = PERHAPS_KINKED if settings.optimizer is None and settings.limit > 10 else ()
         self._compiling = threading.Lock()
         self._shapes: set[Any] = set()
 
@@ -94,6 +86,8 @@ class _Batch:
         left = self.run(fits, None, forward=forward, records=True)
         if (doubtful := left.get(pack_solver.DOUBTFUL)) is not None:
             self.judge(*doubtful, forward)
+            for fit in doubtful[0][np.isin(self.outcomes.cause[doubtful[0]], self._rescued)]:
+                self.alone(int(fit))
         unstarted = [left[kind][0] for kind in (pack_solver.BAD_GRADIENT, pack_solver.BAD_START) if kind in left]
         if pack_solver.BAD_GRADIENT in left and not forward:
             self.solve(unstarted.pop(0), forward=True)
@@ -145,7 +139,7 @@ class _Batch:
 
     def _solver(self, forward: bool, optimizer: Any) -> Any:
         problem, layout, common = self.problem, self.layout, self.source.common
-        kernel = problem.kernel.in_forward_mode if forward else problem.kernel
+        kernel = problem.kernel.variant(forward=True) if forward else problem.kernel
         rules = problem.rule_keys()
         parts = tuple(
             (part.space, part.shape, part.is_constant, part.varies, part.columns is None) for part in layout.parts
@@ -173,17 +167,17 @@ class _Batch:
             pack,
             fresh if saved is None else padded(saved, slots),
             given if self.given.ndim == 1 else padded(self.given[fits], slots),
-            np.array([len(fits), 0 if patient else len(fits) // 8]),
+            np.array([len(fits), not patient]),
         )
         if self.devices:
             inputs = jax.device_put(inputs, self.devices[at])
         # The first thread compiles a new shape, and the others wait for it rather than do the same.
         if (solver, shape, at) not in self._shapes:
             with self._compiling:
-                results, states = solver(*inputs, self._shared[at])
+                results, states = self.problem.kernel.run(solver, *inputs, self._shared[at])
                 self._shapes.add((solver, shape, at))
         else:
-            results, states = solver(*inputs, self._shared[at])
+            results, states = self.problem.kernel.run(solver, *inputs, self._shared[at])
         return np.asarray(results)[: len(fits)], states
 
     def _fresh_start(self, slots: int, at: int) -> Any:
@@ -307,6 +301,7 @@ class _Batch:
             point = verdict.summit.point
             products = go(np.arange(len(fits)), point, point > np.inf, 0).products.T
         self._keep(fits, verdict, transform, ended.weight, products)
+        self.progress.advance(int(np.isin(verdict.cause, self._rescued, invert=True).sum()))
 
     def _keep(self, fits: np.ndarray, verdict: Verdict, transform: Any, weight: np.ndarray, products: Any) -> None:
         outcomes, found, weights = (
@@ -326,22 +321,20 @@ class _Batch:
         outcomes.loglik[fits] = np.where(verdict.cause == Cause.UNBOUNDED, np.inf, -weight * verdict.summit.value)
         outcomes.cause[fits], outcomes.steps[fits] = verdict.cause, verdict.summit.steps
         outcomes.judged.append((fits, found._replace(spread=found.spread[..., :0].copy())))
-        self.progress.advance(len(fits))
 
     def alone(self, fit: int) -> None:
-        """A fit whose start is not finite gets the search for a better one that `fit` makes."""
+        """As `fit` would, which can search for a finite start, round off kinks and change the basis."""
         given = self.given if self.given.ndim == 1 else self.given[fit]
+        self.progress.advance()
         try:
-            if not np.isnan(given).any():
-                raise ValueError
-            solved = solve(self.source.single(fit), replace(self.settings, progress=False, device="cpu"), given)
+            solved = solve(
+                self.source.single(fit), replace(self.settings, progress=False, device="cpu", starts=None), given
+            )
         except ValueError:
             self.outcomes.nobs[fit] = np.nan
-            self.progress.advance()
             return
-        problem, products = solved.problem, None
-        if problem.rows.sampling is not None:
-            products = score_products(problem, solved.verdict.summit.point[0])[1][None]
+        problem = solved.problem
+        products = None if problem.rows.sampling is None else score_products(solved)[1][None]
         self._keep(np.array([fit]), solved.verdict, problem.transform, np.array([problem.total_weight]), products)
 
 

@@ -12,14 +12,14 @@ import numpy as np
 from .._data.stacks import Arrays, prepared
 from .._inference.estimates import sandwich_filling
 from .._likelihood.problem import Problem
-from .._likelihood.starts import first_finite, guessed_start
+from .._likelihood.starts import first_finite, guessed_starts
 from .._likelihood.sums import Block, TracedDesign, linear_predictors, traced_sums
 from .._model import call
 from .._solver.descent import arrived, begin, descend
-from .._solver.newton import NewtonState, certify, initial_state, newton
+from .._solver.newton import NewtonState, brisk, certify, initial_state, newton
 from .device import by_columns
 from .packing import Pack
-from .single import observations
+from .settings import observations
 
 # How a fit left the pack.
 UNFINISHED, CERTAIN, DOUBTFUL, BAD_DATA, BAD_START, BAD_GRADIENT = range(6)
@@ -78,6 +78,7 @@ class Shared(NamedTuple):
     constants: Any
     pinned: Any
     default: Any
+    guess: Any  # which of the start rule's points
     levels: Any
     transform: Any
     inverse: Any
@@ -137,7 +138,11 @@ class _Tiles:
             used, bad = used & (weights > 0), bad | ~(weights >= 0)
         infinite = self._problem.model.infinite
         data = {name: jnp.clip(each, -1, 1) if name in infinite else each for name, each in arrays.data.items()}
-        bad = present & (bad | anywhere(lambda each: ~jnp.isfinite(each), arrays._replace(data=data)))
+        finite = arrays._replace(data=data)
+        if drops:
+            bad = present & (bad | anywhere(lambda each: ~jnp.isfinite(each), finite))
+        else:  # a sum is the fastest scan
+            bad |= ~jnp.isfinite(sum(each.astype(float).sum() for each in jax.tree.leaves(finite)))
         if (support := self._problem.model.support) is not None:
             bad |= used & ~call(support.test, arrays.data).reshape(count, -1).all(axis=1)
         source = jnp.where(used, jnp.arange(count), jnp.argmax(used))
@@ -183,7 +188,7 @@ class _Tiles:
         model, layout, shared = self._problem.model, self._problem.layout, self._shared
 
         def guess(data: Any, offsets: Any) -> Any:
-            return guessed_start(model, layout, data, offsets, shared.levels, jnp)
+            return guessed_starts(model, layout, data, offsets, shared.levels, jnp)[shared.guess]
 
         guesses = jax.vmap(guess, (self._data_axes, self.axes.offsets), axis_size=self._slots)(
             self._data, self.block.offsets
@@ -206,7 +211,7 @@ def solve_pack(
 ) -> tuple[Any, Any]:
     """Returns a row of results for each slot, and the flat `Saved`.
 
-    `counts` are the slots in use, and how many fits may be left unfinished: they go on in a later pack,
+    `counts` are the slots in use, and whether the last eighth of the work may be left for a later pack,
     so that the others need not wait for them.
     """
     layout, slots = problem.layout, len(given)
@@ -228,7 +233,7 @@ def solve_pack(
         ]
 
     if optimizer is None:
-        state, value = _newton(loss, state, before.limit, counts[1], layout.unitless)
+        state, value = _newton(loss, state, before.limit, tiles.rows * counts[1], layout.unitless)
     else:
         state, value = _other(optimizer, tiles, loss, state, before.limit)
     certain, root = certify(state, start, layout.unitless)
@@ -262,9 +267,9 @@ def _ended(state: NewtonState, limit: Any) -> Any:
     return state.done | ((state.steps > limit) & ~(state.probing & (limit > 0)))
 
 
-def _newton(loss: Any, state: NewtonState, limit: Any, spare: Any, unitless: Any) -> tuple[NewtonState, Any]:
+def _newton(loss: Any, state: NewtonState, limit: Any, sizes: Any, unitless: Any) -> tuple[NewtonState, Any]:
     """The final state, and the last loss seen."""
-    optimizer = newton(unitless=unitless)
+    optimizer = newton(unitless=unitless, precision=brisk(len(unitless)))
 
     def step(carry: Any) -> Any:
         state, _, calls = carry
@@ -274,7 +279,8 @@ def _newton(loss: Any, state: NewtonState, limit: Any, spare: Any, unitless: Any
         return moved._replace(done=jnp.where(resting.done, state.done, moved.done)), value, calls + 1
 
     def busy(carry: Any) -> Any:
-        return ((~_ended(carry[0], limit)).sum() > spare) & (carry[2] < _STEPS_PER_CALL)
+        going = ~_ended(carry[0], limit)
+        return going.any() & (8 * (sizes * going).sum() >= (sizes * ~state.done).sum()) & (carry[2] < _STEPS_PER_CALL)
 
     return jax.lax.while_loop(busy, step, (state, state.value, 0))[:2]
 

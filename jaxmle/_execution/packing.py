@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from .._data.design import whitened
 from .._data.faults import Fault
 from .._data.groups import Groups
 from .._data.roles import DataOptions
@@ -60,7 +59,7 @@ class Stacked:
         transforms: list[Any] = [None] * len(problem.designs)
         for term, design in enumerate(problem.designs):
             if common.designs[str(term)]:
-                design, transforms[term] = whitened(design, problem.loose_columns(term))
+                design, transforms[term] = design.whitened(problem.loose_columns(term))
                 arrays.designs[str(term)] = design.as_array()  # pyright: ignore[reportIndexIssue]
         vars(self).update(_arrays=arrays, common=common, transform=joint_transform(problem.layout, transforms))
 
@@ -130,17 +129,22 @@ class Grouped:
         """With `whole`, a fit is one tile, as an optimizer that traces its loss needs."""
         sizes = np.maximum(self.groups.sizes[fits], 1)
         steps = np.ceil(np.log2(sizes)).astype(int)
-        lengths = 1 << np.maximum(steps + steps % 2, 4) if whole else 32 << 3 * np.maximum((steps - 6) // 3, 0)
+        # Tiles of 32 rows serve groups up to 512, tiles of 256 those up to 32,768, and then 8 times more each.
+        lengths = np.where(steps <= 9, 32, 256 << 3 * np.maximum((steps - 13) // 3, 0))
+        lengths = 1 << np.maximum(steps + steps % 2, 4) if whole else lengths
         packs = []
         for length in np.unique(lengths).tolist():
             places = np.flatnonzero(lengths == length)
             places = places[np.argsort(-sizes[places], kind="stable")]
-            slots = max(_slots(pack_rows // length, 2 * self.rows // length + self.count), 1 if whole else 32)
-            ends, start = np.cumsum(-(-sizes[places] // length)), 0
-            while start < len(places):
-                end = int(np.searchsorted(ends, (ends[start - 1] if start else 0) + slots, side="right"))
-                packs.append((places[start:end], (slots, length, whole)))
-                start = end
+            least = 1 if whole else 16 if length == 32 else 128
+            slots = max(_slots(pack_rows // length, 2 * self.rows // length + self.count), least)
+            edges, large, small = np.cumsum([0, *-(-sizes[places] // length)]), 0, len(places)
+            while large < small:  # the largest groups that are left, topped up with the smallest
+                end = min(int(np.searchsorted(edges, edges[large] + slots, side="right")) - 1, small)
+                room = slots - (edges[end] - edges[large])
+                start = max(int(np.searchsorted(edges, edges[small] - room)), end)
+                packs.append((np.concatenate([places[large:end], places[start:small]]), (slots, length, whole)))
+                large, small = end, start
         return packs[::-1]
 
     def pack(self, fits: np.ndarray, shape: tuple[int, int, bool]) -> Pack:
@@ -150,7 +154,8 @@ class Grouped:
         owner = np.repeat(np.arange(len(fits)), tiles)
         first = (np.arange(len(owner)) - (np.cumsum(tiles) - tiles)[owner]) * length
         # Rows past a fit's end repeat its own, so they are as finite as it is.
-        within = (first[:, None] + np.arange(length)) % np.maximum(sizes, 1)[owner, None]
+        within = first[:, None] + np.arange(length)
+        within[np.cumsum(tiles) - 1] %= np.maximum(sizes, 1)[:, None]
         index = self.groups.order.take(self.groups.starts[fits][owner, None] + within, mode="clip")
         spare = (0, slots - len(owner))
         index = np.pad(index, (spare, (0, 0)), "edge")

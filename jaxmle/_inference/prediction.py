@@ -47,9 +47,13 @@ def target(model: Model, kind: str, q: Any = None) -> Target:
         )
     else:
         rule = model.mean
+    return target_of(model, rule, kind == "label")
+
+
+def target_of(model: Model, rule: Rule, as_labels: bool = False) -> Target:
     names = [model.link_args.get(name, (name,))[0] for name in arguments(rule)]
     parameters = [name for name in names if name in model.spaces]
-    return Target(rule, parameters, [name for name in names if name not in model.spaces], kind == "label")
+    return Target(rule, parameters, [name for name in names if name not in model.spaces], as_labels)
 
 
 def _quantiles(model: Model, q: Any) -> Rule:
@@ -127,7 +131,7 @@ def _coordinates(problem: Problem, part: Part, wanted: Target, rows: Rows, point
     elif owner is None:
         eta = rows.designs[part.name].times(inner.reshape(-1, len(part.columns))).T
     else:
-        eta = rows.designs[part.name].times_each(inner.reshape(len(points), -1, len(part.columns))[owner])
+        eta = rows.designs[part.name].times_each(inner.reshape(len(points), -1, len(part.columns)), owner)
     return (eta + rows.offsets.get(part.name, np.zeros(1))[:, None]).reshape(rows.count, *shape)
 
 

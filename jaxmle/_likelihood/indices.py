@@ -19,30 +19,20 @@ def disturbed(program: Program, values: Sequence[Any], from_data: Sequence[bool]
 
     They differ from its own only where such a read matters, so one in a masked branch raises no alarm.
     """
-    known = dict(zip(program.inputs, values, strict=True))
-    tainted = {each for each, flag in zip(program.inputs, from_data, strict=True) if flag}
     makers = {}
 
-    def read(atom: Any) -> Any:
-        return atom.val if is_literal(atom) else known[atom]
-
-    for equation in program.equations:
-        name, inputs = equation.primitive.name, [read(atom) for atom in equation.invars]
-        flags = [not is_literal(atom) and atom in tainted for atom in equation.invars]
-        if name == "jit" and any(flags):
-            inner, constants = Program.of(equation.params["jaxpr"])
-            results = disturbed(inner, [*inputs, *constants], flags + [False] * len(constants))
-        elif name == "select_n" and any(flags) and _wraps_negative(equation, makers):
-            results = [inputs[1]]
-        else:
-            results = apply(equation, inputs)
-        if name in ("gather", "dynamic_slice") and any(flags[1:]):
-            changed = ~results[0] if results[0].dtype == bool else results[0] + (results[0] != -1) * 2 - 1
-            results = [jnp.where(_outside(equation, inputs), changed.astype(results[0].dtype), results[0])]
-        known.update(zip(equation.outvars, results, strict=True))
+    def visit(equation: Any, inputs: list[Any], flags: list[int]) -> list[Any]:
+        name = equation.primitive.name
         makers.update(dict.fromkeys(equation.outvars, equation))
-        tainted.update(equation.outvars if any(flags) else ())
-    return [read(atom) for atom in program.outputs]
+        if name == "select_n" and any(flags) and _wraps_negative(equation, makers):
+            return [inputs[1]]
+        results = apply(equation, inputs)
+        if name not in ("gather", "dynamic_slice") or not any(flags[1:]):
+            return results
+        changed = ~results[0] if results[0].dtype == bool else results[0] + (results[0] != -1) * 2 - 1
+        return [jnp.where(_outside(equation, inputs), changed.astype(results[0].dtype), results[0])]
+
+    return program.walk(values, from_data, visit)
 
 
 def _wraps_negative(equation: Any, makers: dict[Any, Any]) -> bool:

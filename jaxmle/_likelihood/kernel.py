@@ -2,6 +2,7 @@
 
 import functools
 import math
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -10,11 +11,14 @@ import jax.numpy as jnp
 
 from .indices import disturbed, reads_by_index
 from .program import Program
+from .smoothing import DATA, PARAMETERS, smoothed
 
 # "products" are weighted outer products of the rows' scores, in the place of second derivatives.
 Order = Literal["value", "score", "hessian", "products"]
 
 _MOST_NUMBERS = 1 << 24  # in any array that differentiating makes
+_LAPACK = ("cholesky", "triangular_solve", "lu", "qr", "geqrf", "eig", "eigh", "svd", "schur", "tridiagonal_solve")
+_lapack_turn = threading.Lock()
 
 
 class Derivatives(NamedTuple):
@@ -40,7 +44,14 @@ class Kernel:
         constants: Sequence[Any],
         forward: bool = False,
         rebased: bool = False,
+        smoothed: bool = False,
     ) -> None:
+        """Args:
+        forward: Slower with many parameters, but a NaN in the unused branch of a `where` does not reach it.
+        rebased: Takes a matrix as a last constant, and differentiates along its columns. For nearly collinear
+            parameters that keeps digits which transforming the finished Hessian would have lost.
+        smoothed: Takes the widths over which to round off each kink as a last constant.
+        """
         rest = [*by_row, *shared, *constants]
         used = program.between([*data.values(), *rest], program.outputs).readers
         self.data = {name: variable for name, variable in data.items() if variable in used}
@@ -48,32 +59,54 @@ class Kernel:
         self._by_row, self._shared, self._constants = by_row, shared, constants
         self.predictors, self.shared = (sum(each.aval.size for each in group) for group in (by_row, shared))
         self.forward = forward or program.uses("while")
-        self._rebased = rebased
+        self._rebased, self._smoothed, self._uses_lapack = rebased, smoothed, self.program.uses(*_LAPACK)
+        self.variant = functools.cache(self._variant)
         width = self.program.widest([*self.data.values(), *by_row] if data else shared)
         self.row_numbers = width * max(self.predictors, self.shared, 1)
         self.compiled = functools.cache(lambda order: jax.jit(functools.partial(self.derivatives, order)))
+
+    def run(self, compiled: Any, *arguments: Any) -> Any:
+        """Call a compiled function of this kernel. Batched LAPACK calls side by side deadlock XLA's thread pool."""
+        if not self._uses_lapack:
+            return compiled(*arguments)
+        with _lapack_turn:
+            return jax.block_until_ready(compiled(*arguments))
 
     def block_rows(self, most: int) -> int:
         """A power of two, smaller where rows are heavy."""
         return min(most, 1 << max(int(math.log2(_MOST_NUMBERS / self.row_numbers)), 0))
 
-    @functools.cached_property
-    def in_forward_mode(self) -> "Kernel":
-        """Slower with many parameters, but a NaN in the unused branch of a `where` does not reach it."""
-        return Kernel(self.program, self.data, self._by_row, self._shared, self._constants, forward=True)
+    def _variant(self, **options: bool) -> "Kernel":
+        """The same function with other options; see the constructor."""
+        groups = self.data, self._by_row, self._shared, self._constants
+        return Kernel(self.program, *groups, **{"forward": self.forward, **options})
 
     @functools.cached_property
-    def rebased(self) -> "Kernel":
-        """Takes a matrix as a last constant, and differentiates along its columns. For nearly collinear
-        parameters that keeps digits which transforming the finished Hessian would have lost.
-        """
-        return Kernel(self.program, self.data, self._by_row, self._shared, self._constants, self.forward, True)
+    def kinks(self) -> int:
+        """How many places of the function can have a kink in each row."""
+        if not self.program.uses("abs", "max", "min", "gt", "ge", "lt", "le"):
+            return 0
+        shapes = [jax.ShapeDtypeStruct(each.aval.shape, each.aval.dtype) for each in self.program.inputs]
+        return len(jax.eval_shape(lambda *values: smoothed(self.program, values, self._marks, None)[1], *shapes))
+
+    @property
+    def _marks(self) -> list[int]:
+        """Without rows, the arrays that the function closes over are its data."""
+        closed = [DATA * (not self.data and each.aval.size > 1) for each in self._constants]
+        return [DATA] * len(self.data) + [PARAMETERS] * (len(self._by_row) + len(self._shared)) + closed
+
+    @functools.cached_property
+    def compiled_distances(self) -> Any:
+        def distances(*values: Any) -> list[Any]:
+            return [smoothed(self.program, values, self._marks, None)[1]]
+
+        return jax.jit(functools.partial(self.rows, program=distances))
 
     @functools.cached_property
     def hoisted(self) -> tuple[Callable[..., dict[Any, Any]], "Kernel"] | None:
         """A function for the costly terms in the data alone, and a kernel that takes them as data."""
         terms = self.program.costly_terms(list(self.data.values()), [*self._by_row, *self._shared])
-        if not terms or self._rebased:
+        if not terms or self._rebased or self._smoothed:
             return None
         prelude = self.program.between([*self.data.values(), *self._constants], terms)
 
@@ -115,12 +148,15 @@ class Kernel:
     def rows(self, eta: Any, shared: Any, data: Sequence[Any], constants: Sequence[Any], program: Any = None) -> Any:
         """The log-density of each row."""
         program = program or self.program
+        if self._smoothed:
+            *constants, widths = constants
+            program = lambda *values: smoothed(self.program, values, self._marks, widths)[:1]  # noqa: E731
         if self._rebased:
             shared, constants = constants[-1] @ shared, constants[:-1]
         common = [*_split(shared, self._shared), *constants]
         axes = [0] * len(data) + [-1] * len(self._by_row)
         if not axes:
-            return program(*common)[0][None]
+            return jax.tree.map(lambda each: each[None], program(*common)[0])
         return jax.vmap(lambda *row: program(*row, *common)[0], axes)(*data, *_split(eta, self._by_row))
 
     def derivatives(

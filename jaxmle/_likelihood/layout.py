@@ -93,6 +93,10 @@ class Layout:
 
         return xp.concatenate([np.zeros((*leading, 0)), *map(inner, self._in_order)], axis=-1)
 
+    def point_of(self, entries: np.ndarray) -> np.ndarray:
+        leading = entries.shape[:-1]
+        return self.point(lambda part: entries[..., self.entries[part]].reshape(leading + part.shape), leading)
+
     def expand(self, free: Any, fill: Any = None) -> Any:
         """A point from its free coordinates."""
         if self.all_free:

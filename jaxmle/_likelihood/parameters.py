@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -117,6 +117,17 @@ def read_parameters(
     parts = _set_entries(parts, "start", {name: params[name] for name in params if name not in spaces})
     parts = _set_entries(parts, "pinned", {name: fixed[name] for name in fixed if name not in spaces})
     return parts, trees
+
+
+def with_starts(parts: Sequence[Part], trees: Mapping[str, Tree], starts: Mapping[str, Any]) -> list[Part]:
+    """The parts with only these starts, by parameter or flat name."""
+    changed = []
+    for name, tree in trees.items():
+        own = [part for part in parts if part.parameter == name]
+        for part, value in zip(own, tree.arrays(starts[name]) if name in starts else [None] * len(own), strict=True):
+            start = None if value is None else checked_value(part, value, "The start for")
+            changed.append(dataclasses.replace(part, start=start))
+    return _set_entries(changed, "start", {name: starts[name] for name in starts if name not in trees})
 
 
 def _is_array(leaf: Any) -> bool:

@@ -9,8 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from .._data.design import Design, spread, whitened
-from .._data.matrix import constant_column
+from .._data.design import Design, spread
 from .._data.rows import Recipe, Rows
 from .._model import ByName, Model, arguments, call, from_function
 from .density import Shapes, density
@@ -18,7 +17,7 @@ from .kernel import Kernel
 from .layout import Layout
 from .parameters import declared_spaces, read_parameters
 from .program import fingerprint, trace
-from .starts import default_start, first_finite, given_start, guessed_start
+from .starts import default_start, first_finite, given_start, guessed_starts
 from .sums import Block
 
 _START_ROWS = 512  # always this many, so that a rule written with jax.numpy compiles once
@@ -99,8 +98,13 @@ class Problem:
         )
 
     def take(self, index: np.ndarray) -> "Problem":
-        rows = self.rows.replace(designs={}, data={name: self.rows.data[name] for name in self.kernel.data})
-        return self.replace(rows=rows.take(index), designs=[design.take(index) for design in self.designs])
+        data = {
+            name: each
+            for name, each in self.rows.data.items()
+            if name not in self.layout.products.values() or name in self.kernel.data
+        }
+        rows = self.rows.replace(designs={}, data=data).take(index)
+        return self.replace(rows=rows, designs=[design.take(index) for design in self.designs])
 
     def loose_columns(self, term: int) -> np.ndarray:
         """The columns of a design on which no coefficient is fixed."""
@@ -108,33 +112,42 @@ class Problem:
         return np.isnan(pinned.reshape(self.layout.terms[term])).all(axis=0)
 
     def whitened(self) -> "Problem":
-        found = [whitened(design, self.loose_columns(term)) for term, design in enumerate(self.designs)]
+        found = [design.whitened(self.loose_columns(term)) for term, design in enumerate(self.designs)]
         transform = joint_transform(self.layout, [transform for _, transform in found])
         return self if transform is None else self.replace(designs=[each for each, _ in found], transform=transform)
+
+    def in_user_units(self, free: np.ndarray) -> np.ndarray:
+        point = self.layout.expand(free)
+        return point if self.transform is None else self.transform @ point
+
+    def in_solver_units(self, point: np.ndarray) -> np.ndarray:
+        return (point if self.transform is None else np.linalg.solve(self.transform, point))[self.layout.free]
 
     def rebased(self, basis: np.ndarray) -> "Problem":
         """With the shared coordinates taken along the columns of `basis`."""
         transform = np.eye(self.layout.size) if self.transform is None else self.transform.copy()
         transform[-len(basis) :, -len(basis) :] = basis
-        return self.replace(kernel=self.kernel.rebased, constants=[*self.constants, basis], transform=transform)
+        return self.replace(
+            kernel=self.kernel.variant(rebased=True), constants=[*self.constants, basis], transform=transform
+        )
 
-    def start(self, given: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
-        """The starting point in the user's units, and which of its coordinates they chose."""
+    def starts(self, given: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """The starting points in the user's units, and which coordinates they chose."""
         levels = self.levels()
         given = given_start(self.layout, levels) if given is None else given
-        guessed = np.full(self.layout.size, np.nan)
+        guessed = np.full((1, self.layout.size), np.nan)
         if self.model.start and np.isnan(given).any():
             index = self._typical_rows()
             data = {name: array[index] for name, array in self.rows.data.items()}
             offsets = [None if offset is None else offset[index] for offset in self.offsets]
-            guessed = guessed_start(self.model, self.layout, data, offsets, levels, np)
+            guessed = guessed_starts(self.model, self.layout, data, offsets, levels, np)
         return first_finite(given, guessed, default_start(self.layout, levels), np), ~np.isnan(given)
 
     def levels(self) -> list[np.ndarray]:
         """For each design, coefficients that make every row's predictor 1, or as near as can be."""
         parts = self.layout.term_parts
         return [
-            _level(self.rows.designs[part.name]) if part.columns else np.ones(design.width)
+            self.rows.designs[part.name].level() if part.columns else np.ones(design.width)
             for part, design in zip(parts, self.designs, strict=True)
         ]
 
@@ -190,18 +203,3 @@ def joint_transform(layout: Layout, by_term: Sequence[np.ndarray | None]) -> np.
         for start in range(coordinates.start, coordinates.stop, term.width) if transform is not None else ():
             joint[..., start : start + term.width, start : start + term.width] = transform
     return joint
-
-
-def _level(design: Design) -> np.ndarray:
-    level = np.zeros(design.width)
-    if design.intercept:
-        level[0] = 1.0
-        return level
-    sample = design.take(spread(design.matrix.shape[0], 256 + 2 * design.width)).dense()
-    sample = sample[np.isfinite(sample).all(axis=1)]  # the first of many fits may have bad data
-    if not len(sample):
-        return level
-    if (column := constant_column(sample)) is None:
-        return np.linalg.lstsq(sample, np.ones(len(sample)))[0]
-    level[column] = 1 / sample[0, column]
-    return level

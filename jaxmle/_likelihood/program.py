@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -69,6 +70,28 @@ class Program:
         for equation in self.equations:
             known.update(zip(equation.outvars, apply(equation, [*map(read, equation.invars)]), strict=True))
         return [read(atom) for atom in self.outputs]
+
+    def walk(self, values: Sequence[Any], marks: Sequence[int], visit: Callable[..., list[Any]]) -> list[Any]:
+        """Run, with `visit(equation, inputs, marks)` in place of each equation, inside nested jits too.
+
+        A value's mark is the union of the bits of the inputs that it depends on.
+        """
+        known = dict(zip(self.inputs, zip(values, marks, strict=True), strict=True))
+
+        def read(atoms: Sequence[Any]) -> tuple[list[Any], list[int]]:
+            pairs = [(atom.val, 0) if is_literal(atom) else known[atom] for atom in atoms]
+            return [value for value, _ in pairs], [mark for _, mark in pairs]
+
+        for equation in self.equations:
+            inputs, own = read(equation.invars)
+            if equation.primitive.name == "jit":
+                inner, constants = Program.of(equation.params["jaxpr"])
+                results = inner.walk([*inputs, *constants], own + [0] * len(constants), visit)
+            else:
+                results = visit(equation, inputs, own)
+            mark = functools.reduce(operator.or_, own, 0)
+            known.update((each, (result, mark)) for each, result in zip(equation.outvars, results, strict=True))
+        return read(self.outputs)[0]
 
     def between(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> "Program":
         """Only the equations that lead from these variables to those."""

@@ -8,7 +8,7 @@ import numpy as np
 from .._model import Model, call
 from .._wording import choices
 from .layout import Layout
-from .parameters import Part
+from .parameters import Part, with_starts
 
 
 def _level(layout: Layout, part: Part, value: Any, levels: Sequence[Any], xp: Any, shift: Any = 0.0) -> Any:
@@ -20,13 +20,15 @@ def _level(layout: Layout, part: Part, value: Any, levels: Sequence[Any], xp: An
     return ((inner[..., None] - shift) * levels[layout.term_parts.index(part)]).reshape((*leading, -1))
 
 
-def given_start(layout: Layout, levels: Sequence[np.ndarray], per_fit: Mapping[str, Any] | None = None) -> np.ndarray:
+def given_start(
+    layout: Layout, levels: Sequence[np.ndarray], per_fit: Mapping[str, Any] | None = None, *, inherit: bool = True
+) -> np.ndarray:
     """The point that the user chose, with NaN where they did not. `per_fit` values add a leading axis."""
     per_fit = per_fit or {}
     leading = next((value.shape[:1] for value in per_fit.values()), ())
     point = np.full((*leading, layout.size), np.nan)
     for part in layout.moving:
-        value, own_axes = (per_fit[part.name], 1) if part.name in per_fit else (part.start, 0)
+        value, own_axes = (per_fit[part.name], 1) if part.name in per_fit else (part.start if inherit else None, 0)
         if value is not None:
             is_coefficients = part.columns is not None and value.shape[own_axes:] == part.shape
             point[..., layout.coordinates[part]] = (
@@ -35,6 +37,26 @@ def given_start(layout: Layout, levels: Sequence[np.ndarray], per_fit: Mapping[s
                 else _level(layout, part, value, levels, np)
             )
     return np.where(np.isnan(layout.pinned), point, layout.pinned)
+
+
+def listed_start(
+    layout: Layout, levels: Sequence[np.ndarray], start: Mapping[str, Any], given: np.ndarray
+) -> np.ndarray:
+    """`given`, with the values of one dict of `starts=` in their places."""
+    parts = [part for part in with_starts(layout.parts, layout.trees, start) if part.start is not None]
+    point = given_start(layout, levels, {part.name: part.start[None] for part in parts}, inherit=False)
+    point = point.reshape(-1)
+    return np.where(np.isnan(point), given, point)
+
+
+def scattered(layout: Layout, centre: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """A random start around `centre`, over any leading axes: about 1 away on a log scale, else its own size."""
+    centre = np.nan_to_num(centre, posinf=0, neginf=0)
+    flags = [layout.unitless, layout.mask(lambda part: part.columns is not None)]
+    unitless, coefficient = (layout.expand(1.0 * each, fill=0.0) > 0 for each in flags)
+    reach = np.where(unitless, 1.0, np.where(coefficient | (centre != 0), np.abs(centre), 1.0))
+    moved = centre + reach * random.normal(size=layout.size) * random.choice([0.3, 1, 3])
+    return np.where(np.isnan(layout.pinned), moved, layout.pinned)
 
 
 def default_start(layout: Layout, levels: Sequence[np.ndarray]) -> np.ndarray:
@@ -47,7 +69,7 @@ def default_start(layout: Layout, levels: Sequence[np.ndarray]) -> np.ndarray:
     return point
 
 
-def guessed_start(
+def guessed_starts(
     model: Model,
     layout: Layout,
     data: Mapping[str, Any],
@@ -55,8 +77,13 @@ def guessed_start(
     levels: Sequence[Any],
     xp: Any,
 ) -> Any:
-    """The point that the model's rule gives for these rows, not finite where it gives none."""
-    guesses = call(model.start, data) if model.start else {}
+    """The points that the model's rule gives for these rows, not finite where it gives none."""
+    found = call(model.start, data) if model.start else {}
+    found = [found] if isinstance(found, Mapping) else found
+    return xp.stack([_guessed(model, layout, each, offsets, levels, xp) for each in found])
+
+
+def _guessed(model: Model, layout: Layout, guesses: Any, offsets: Sequence[Any], levels: Sequence[Any], xp: Any) -> Any:
     for name in guesses:
         if name not in layout.trees:
             known = choices(name, layout.trees, "parameters")

@@ -10,7 +10,7 @@ import pandas as pd
 
 from .._data.new_rows import read_new_rows
 from .._execution.host import score_products
-from .._execution.single import Solved
+from .._execution.settings import Solved
 from .._inference import prediction
 from .._inference.estimates import estimates, sandwich_filling
 from .._inference.intervals import COLUMNS, wald_table
@@ -44,7 +44,7 @@ class Fit(Frozen):
     """Estimates, their errors, and a verdict on whether to trust them. Made by `jaxmle.fit`."""
 
     def __init__(self, solved: Solved, data: Any, nobs: float | None = None) -> None:
-        self._problem, self._verdict, self._history = solved
+        self._solved, self._problem, self._verdict = solved, solved.problem, solved.verdict
         self._layout, self._data, self._nobs = solved.problem.layout, data, nobs
         self._estimates = estimates(self._layout, solved.verdict, solved.problem.transform)
         self._surveyed = solved.problem.rows.sampling is not None
@@ -84,21 +84,17 @@ class Fit(Frozen):
         concerned = np.flatnonzero(self._estimates.concerned[0])
         names = [self._layout.entry_names[at] for at in concerned]
         steps = self._verdict.summit.steps[0]
-        return describe(self._verdict.cause[0], steps, names, self._estimates.values[0, concerned])
+        return describe(self._verdict.cause[0], steps, names, self._estimates.values[0, concerned], self._solved.maxima)
 
     @property
     def loglik(self) -> float:
         """The log-likelihood at the estimate; infinite if it is unbounded."""
-        return math.inf if self.status == "unbounded" else self._value
-
-    @property
-    def _value(self) -> float:
-        return float(-self._problem.total_weight * self._verdict.summit.value[0])
+        return math.inf if self.status == "unbounded" else self._solved.loglik
 
     @property
     def history(self) -> np.ndarray:
         """The log-likelihood of all the rows, at the first point tried on them and after each step."""
-        return read_only(self._history)
+        return read_only(self._solved.history)
 
     @property
     def nobs(self) -> float:
@@ -148,13 +144,12 @@ class Fit(Frozen):
         found = score_and_information(self._layout, self._estimates.point[0], gradient, hessian)
         return [read_only(each) for each in found]
 
-    @functools.cached_property
-    def _score_products(self) -> np.ndarray:
+    def _score_products(self, for_sandwich: bool) -> np.ndarray:
         if self._problem.rows.count < 2:
             raise ValueError("These errors compare the scores of rows, so they need a fit with rows of `data`.")
         with serial_blas():
-            value, products = score_products(self._problem, self._verdict.summit.point[0])
-        if not math.isclose(value, self._value, rel_tol=1e-11, abs_tol=1e-7):
+            value, products = score_products(self._solved, for_sandwich=for_sandwich)
+        if not math.isclose(value, self._solved.loglik, rel_tol=1e-11, abs_tol=1e-7):
             raise ValueError("The data have changed since the fit, which reads them again for this. Refit.")
         return products
 
@@ -167,7 +162,7 @@ class Fit(Frozen):
         spread, root, weight = self._estimates.spread[0], self._verdict.root[0], self._problem.total_weight
         if (kind in (None, "observed") and not self._surveyed) or np.isnan(spread).all():
             return spread / math.sqrt(weight)
-        values, vectors = np.linalg.eigh(sandwich_filling(root, self._score_products, weight))
+        values, vectors = np.linalg.eigh(sandwich_filling(root, self._score_products(kind != "opg"), weight))
         if kind == "opg":
             values = 1 / (weight**2 * np.where(spread.any(axis=0) @ np.abs(vectors) > 1e-8, values, np.inf))
         return spread @ vectors * np.sqrt(np.maximum(values, 0))

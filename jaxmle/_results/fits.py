@@ -13,9 +13,10 @@ from .._data.groups import find_groups, group_sources
 from .._data.new_rows import read_new_rows
 from .._data.stacks import rows_of
 from .._data.table import Table, is_table
-from .._execution.many import Outcomes
+from .._execution.outcomes import Outcomes
 from .._execution.packing import Grouped, Source
-from .._execution.single import Settings, solve
+from .._execution.settings import Settings
+from .._execution.single import solve
 from .._inference import prediction
 from .._inference.intervals import COLUMNS, wald_table
 from .._model import Model
@@ -108,16 +109,20 @@ class Fits(Frozen):
     def __getitem__(self, key: Any) -> Fit:
         """The whole `Fit` of one key, made on request. If its data are bad, this raises what `fit` would."""
         at = self._place(key)
-        given = self._given if self._given.ndim == 1 else self._given[at]
+        given, settings = self._given if self._given.ndim == 1 else self._given[at], self._settings
         with numerics(), serial_blas():
             if self._outcomes.cause[at] == Cause.MAXIMUM and self._settings.optimizer is None:
-                given = self._points(np.array([at]))[0][0]
-            solved = solve(self._source.single(at), self._settings, given)
+                given = self._outcomes.points(self._layout, np.array([at]))[0][0]
+                settings = replace(settings, starts=None)
+            solved = solve(self._source.single(at), settings, given)._replace(maxima=self._maxima(at))
             if self._outcomes.cause[at] == Cause.MAXIMUM:
                 solved.verdict.summit.steps[:] = self._outcomes.steps[at]
             rows, total = solved.problem.rows, solved.problem.recipe.total
             own = solved.problem.replace(rows=rows.replace(positions=None)) if total == rows.count else solved.problem
             return Fit(solved._replace(problem=own), self._data)
+
+    def _maxima(self, at: int) -> int:
+        return 1 if self._outcomes.maxima is None else int(self._outcomes.maxima[at])
 
     def message(self, key: Any) -> str:
         """One fit's status in words."""
@@ -129,9 +134,9 @@ class Fits(Frozen):
                 return f"Invalid data: {error}"
             return "Invalid data: the data have changed since the fit, so the cause can no longer be shown."
         concerned = [found.concerned[row] for fits, found in outcomes.judged for row in np.flatnonzero(fits == at)]
-        entries = np.flatnonzero(concerned[0] if concerned else [])
+        entries = np.flatnonzero(concerned[-1] if concerned else [])
         names = [self._layout.entry_names[entry] for entry in entries]
-        return describe(outcomes.cause[at], outcomes.steps[at], names, outcomes.values[at, entries])
+        return describe(outcomes.cause[at], outcomes.steps[at], names, outcomes.values[at, entries], self._maxima(at))
 
     @numerics()
     def table(self, level: float = 0.95) -> pd.DataFrame:
@@ -186,17 +191,6 @@ class Fits(Frozen):
             table,
         )
 
-    def _points(self, places: np.ndarray) -> list[np.ndarray]:
-        """The point, drift and flat direction of the fits at these sorted `places`."""
-        layout, values = self._layout, self._outcomes.values[places]
-        point = layout.point(lambda part: values[:, layout.entries[part]].reshape(-1, *part.shape), (len(places),))
-        points = [point, np.zeros_like(point), np.zeros_like(point)]
-        for fits, found in self._outcomes.judged:
-            _, here, there = np.intersect1d(places, fits, assume_unique=True, return_indices=True)
-            for array, known in zip(points, (found.point, found.drift, found.flat), strict=True):
-                array[here] = known[there]
-        return points
-
     @numerics()
     def predict(
         self, new: Any = None, kind: str = "mean", *, q: Any = None, offset: Any = None, by: Any = None
@@ -211,7 +205,9 @@ class Fits(Frozen):
 
         def predicted(rows: Any, count: int, owner: np.ndarray) -> np.ndarray:
             places, owner = np.unique(owner if rows.positions is None else owner[rows.positions], return_inverse=True)
-            values = prediction.predict(problem, wanted, rows, self._points(np.maximum(places, 0)), owner)
+            values = prediction.predict(
+                problem, wanted, rows, self._outcomes.points(self._layout, np.maximum(places, 0)), owner
+            )
             values[((places < 0) | (self._outcomes.cause[places] == Cause.INVALID))[owner]] = np.nan
             return prediction.finished(values, wanted, recipe.labels, rows.positions, count)
 

@@ -20,6 +20,10 @@ _TEMPLATES = {
         "Converged in {steps}. The automatic second derivatives disagreed with differences of the score, "
         "so the information and the errors come from those differences."
     ),
+    Cause.AT_KINK: (
+        "Converged in {steps}, at a kink. The observed information does not exist there, so for the parameters "
+        "that move the kink it is estimated by the variance of the rows' scores."
+    ),
     Cause.UNBOUNDED: (
         "Unbounded: the log-likelihood grows without limit{limits}, so there is no maximum and there are no "
         "errors. Usually the model fits some rows exactly, or a threshold meets an observation. "
@@ -64,15 +68,17 @@ _TEMPLATES = {
     ),
     Cause.ROUGH: (
         "Not converged: the score is zero, but it does not change smoothly in {names}, so there is no "
-        "curvature to check or to give errors. The log-density may have a kink there, or lose digits. " + _GO_ON
+        "curvature to check or to give errors. The log-density may have a kink or a jump there, or lose digits. "
+        + _GO_ON
     ),
 }
 
 
-def describe(cause: int, steps: float, names: Sequence[str], values: np.ndarray) -> str:
+def describe(cause: int, steps: float, names: Sequence[str], values: np.ndarray, maxima: int) -> str:
     """`names` and `values` are those of the entries concerned."""
     known = [(name, value) for name, value in zip(names, values, strict=True) if not np.isnan(value)]
     moves = [f"{listing([name])} goes to {value:.10g}" for name, value in known[:8]]
     limits = f" as {', '.join(moves)}{' and so on' * (len(known) > 8)}" if moves else ""
     steps_taken = counted(max(steps - 1, 0), "step")
-    return _TEMPLATES[Cause(cause)].format(steps=steps_taken, names=listing(names, most=40), limits=limits)
+    others = f" The starts reached {maxima} different maxima, and this is the best." if maxima > 1 else ""
+    return _TEMPLATES[Cause(cause)].format(steps=steps_taken, names=listing(names, most=40), limits=limits) + others

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.linalg import lapack
 
-_UNROLLED = 10  # up to this size, written-out loops beat LAPACK and cuSOLVER calls
+_UNROLLED = 8  # up to this size, loops are written out, so that they fuse and vectorize across the fits
 
 
 class OnHost:
@@ -45,16 +45,20 @@ class OnHost:
         factor, failed = lapack.dpotrf(shifted.T, overwrite_a=True)  # pyright: ignore
         return np.full_like(matrix, np.nan) if failed else lapack.dtrtri(factor, overwrite_c=True)[0]  # pyright: ignore
 
-    def convex(self, needed: Any, matrix: Any, scale: Any, root: Any, shift: Any) -> tuple[Any, Any]:
-        """Where `needed`, `matrix` with its negative curvature mirrored, and the inverse root of that."""
-        return self._mirrored(matrix, scale, shift) if needed else (matrix, root)
+    def only_if(self, needed: Any, compute: Callable[[], Any], otherwise: Any) -> Any:
+        """`pick`, with no computing unless some fit needs it."""
+        return compute() if needed else otherwise
 
-    def _mirrored(self, matrix: Any, scale: Any, shift: Any) -> tuple[Any, Any]:
+    def mirrored(self, matrix: Any, scale: Any, shift: Any) -> tuple[Any, Any]:
+        """`matrix` with its negative curvature turned positive, and the inverse root of that."""
         xp = self.xp
         both = xp.sqrt(scale) * xp.sqrt(scale)[:, None]
-        values, vectors = xp.linalg.eigh(xp.nan_to_num(matrix / both).T)
-        matrix = matrix - 2 * both * ((vectors * xp.minimum(values, 0)[..., None, :]) @ vectors.mT).T
+        matrix = matrix - 2 * both * self._negative_part(xp.nan_to_num(matrix / both))
         return matrix, self.inverse_root(matrix, shift)
+
+    def _negative_part(self, matrix: Any) -> Any:
+        values, vectors = np.linalg.eigh(matrix)
+        return vectors * np.minimum(values, 0) @ vectors.T
 
     def repeat(self, body: Callable[[Any], Any], state: Any) -> Any:
         """Apply `body` until `state.settled`."""
@@ -64,6 +68,8 @@ class OnHost:
 
 
 class Traced(OnHost):
+    """No LAPACK here: jaxlib's batched calls wait on XLA's thread pool, and deadlock when run side by side."""
+
     xp: Any = jnp
 
     def pick(self, condition: Any, a: Any, b: Any) -> Any:
@@ -83,14 +89,10 @@ class Traced(OnHost):
 
     def inverse_root(self, matrix: Any, shift: Any) -> Any:
         size = len(matrix)
+        if size <= _UNROLLED:
+            return _unrolled_inverse_root(matrix, jnp.broadcast_to(shift, matrix.shape[1:]))
         eye = np.eye(size).reshape(size, size, *(1,) * (matrix.ndim - 2))
         matrix = matrix + eye * shift
-        if size > _UNROLLED:
-            factor = jnp.linalg.cholesky(jnp.moveaxis(matrix, (0, 1), (-2, -1)), symmetrize_input=False)
-            inverse = jax.scipy.linalg.solve_triangular(
-                factor, jnp.broadcast_to(np.eye(size), factor.shape), lower=True
-            )
-            return jnp.moveaxis(inverse, (-1, -2), (0, 1))
 
         # Eliminating on [A, I] leaves the inverse of A's Cholesky factor on the right.
         def eliminate(k: Any, both: Any) -> Any:
@@ -101,11 +103,24 @@ class Traced(OnHost):
         both = jnp.concatenate([matrix, jnp.broadcast_to(eye, matrix.shape)], axis=1)
         return jax.lax.fori_loop(0, size, eliminate, both)[:, size:].swapaxes(0, 1)
 
-    def convex(self, needed: Any, matrix: Any, scale: Any, root: Any, shift: Any) -> tuple[Any, Any]:
-        def mend() -> Any:
-            return self.pick(needed, self._mirrored(matrix, scale, shift), (matrix, root))
+    def only_if(self, needed: Any, compute: Callable[[], Any], otherwise: Any) -> Any:
+        return jax.lax.cond(jnp.any(needed), lambda: self.pick(needed, compute(), otherwise), lambda: otherwise)
 
-        return jax.lax.cond(jnp.any(needed), mend, lambda: (matrix, root))
+    def _negative_part(self, matrix: Any) -> Any:
+        """From the matrix's sign, by Newton and Schulz's iteration. Eigenvalues near zero are left to damping."""
+
+        def product(a: Any, b: Any) -> Any:
+            if len(a) > _UNROLLED:
+                return jnp.einsum("ik...,kj...->ij...", a, b)
+            return sum(a[:, k, None] * b[k] for k in range(len(a)))
+
+        def sharpen(sign: Any, gain: Any) -> Any:
+            return gain * (1.5 * sign - 0.5 * gain**2 * product(product(sign, sign), sign)), None
+
+        sign = jax.lax.scan(sharpen, matrix / jnp.sqrt(self.total(self.total(matrix**2))), _sign_gains(1e-3))[0]
+        onto = (np.eye(len(sign)).reshape(sign.shape[:2] + (1,) * (sign.ndim - 2)) - sign) / 2
+        onto = product(onto, onto)
+        return product(product(onto, matrix), onto)
 
     def repeat(self, body: Callable[[Any], Any], state: Any) -> Any:
         return jax.lax.while_loop(
@@ -113,6 +128,27 @@ class Traced(OnHost):
             lambda state: self.pick(state.settled, state, body(state)),
             state,
         )
+
+
+def _unrolled_inverse_root(matrix: Any, shift: Any) -> Any:
+    size, factor, inverse = len(matrix), {}, {}
+    for i in range(size):
+        for j in range(i):
+            factor[i, j] = (matrix[i, j] - sum(factor[i, k] * factor[j, k] for k in range(j))) * inverse[j, j]
+        inverse[i, i] = 1 / jnp.sqrt(matrix[i, i] + shift[i] - sum(factor[i, k] ** 2 for k in range(i)))
+        for j in range(i):
+            inverse[i, j] = -sum(factor[i, k] * inverse[k, j] for k in range(j, i)) * inverse[i, i]
+    zero = jnp.zeros_like(shift[0])
+    return jnp.stack([inverse.get((j, i), zero) for i in range(size) for j in range(size)]).reshape(matrix.shape)
+
+
+def _sign_gains(least: float) -> np.ndarray:
+    """The scalings that take every eigenvalue between `least` and 1 to 1 in the fewest iterations."""
+    gains = []
+    while least < 1 - 1e-6:
+        gains.append(gain := (3 / (1 + least + least**2)) ** 0.5)
+        least = gain * least * (1.5 - 0.5 * (gain * least) ** 2)
+    return np.array(gains)
 
 
 ON_HOST, TRACED = OnHost(), Traced()

@@ -13,6 +13,9 @@ PROBE = 1e-4  # in standard errors
 AGREEMENT = 1e-3  # between the Hessian and differences of the gradient
 ENDLESS = 1e30  # a mean log-likelihood beyond any density's
 
+# Errors and the information are as exact as the precision. Estimates get its square.
+FINE = 3e-9
+
 _NEGLIGIBLE_GAIN = 1e-11  # in the whole log-likelihood
 _LONGEST_LOG_STEP = 4.0
 
@@ -33,13 +36,19 @@ class NewtonState(NamedTuple):
     decrement: Any  # squared distance to the maximum, in standard errors
     count: Any  # observations
     steps: Any  # evaluations so far
+    accepted: Any  # the last trial
     checked: Any  # within tolerance, and the Hessian has predicted a change of the gradient
     done: Any
 
 
-def tolerance(count: Any, xp: Any = np) -> Any:
-    """On the squared decrement: 3e-9 of one observation's spread, and at most 1e-5 standard errors."""
-    return xp.minimum(1e-17 * count, 1e-10)
+def brisk(size: int) -> float:
+    """The precision where passes are costly. With few parameters, all of a step shows in each error."""
+    return 1e-6 * min(size / 5, 1) ** 3
+
+
+def tolerance(count: Any, precision: float, xp: Any = np) -> Any:
+    """On the squared decrement: `precision` of one observation's spread, and under 0.001 standard errors."""
+    return xp.minimum(precision**2 * count, 1e-6)
 
 
 def initial_state(point: Any, count: Any) -> NewtonState:
@@ -48,11 +57,13 @@ def initial_state(point: Any, count: Any) -> NewtonState:
     no, endless = zero > 0, zero + np.inf
     return NewtonState(
         point, endless, zeros, xp.zeros((len(point), *point.shape)), point, endless, no, no, zeros, zeros, endless,
-        zero + count, zero, no, no,
+        zero + count, zero, no, no, no,
     )  # fmt: skip
 
 
-def advance(state: NewtonState, point: Any, value: Any, gradient: Any, hessian: Any, unitless: Any) -> NewtonState:
+def advance(
+    state: NewtonState, point: Any, value: Any, gradient: Any, hessian: Any, unitless: Any, precision: float
+) -> NewtonState:
     """Take in the loss at `point`, keep it if it is better, and choose the next trial."""
     ops = algebra_for(gradient)
     xp, pick, dot = ops.xp, ops.pick, ops.dot
@@ -65,6 +76,7 @@ def advance(state: NewtonState, point: Any, value: Any, gradient: Any, hessian: 
     unresolved = state.whole & (count * state.promise < 1e-4) & (count * abs(gain) < 1e-3)
     ratio = pick(unresolved, -dot(state.gradient + turn / 2, move), gain) / state.promise
     accepted = finite & (first | ((ratio > 1e-4) & ~state.probing))
+    earlier = state.hessian
     point, value, gradient, hessian = pick(accepted, (point, value, gradient, hessian), state[:4])
 
     curvature = abs(ops.diagonal(hessian))
@@ -83,12 +95,18 @@ def advance(state: NewtonState, point: Any, value: Any, gradient: Any, hessian: 
     definite = xp.isfinite(decrement)
     radius = pick(first, pick(definite, 3.0, 0.5) * xp.sqrt(room), growth * xp.sqrt(dot(scale * move, move)))
     metric = xp.maximum(scale, per_coordinate(unitless, point) * (radius / _LONGEST_LOG_STEP) ** 2)
-    reached = decrement < tolerance(count, xp)
+    reached = decrement < pick(agrees, tolerance(count, precision, xp), xp.minimum(FINE**2 * count, 1e-10))
     idle = reached | state.done | ~(radius > 0)
     # Racing down negative curvature tends to end where terms of the model merge or vanish.
-    bowl, bowl_root = ops.convex(~definite & ~idle, hessian, scale, root, dead)
+    bowl, bowl_root = ops.only_if(~definite & ~idle, lambda: ops.mirrored(hessian, scale, dead), (hessian, root))
     step, whole = bounded_step(ops, gradient, bowl, dead, metric, radius, bowl_root, idle)
     promise = -dot(gradient + dot(bowl, step) / 2, step)
+    # The Hessian's change over the last move gives third derivatives along it, and steps tend to line up.
+    along = dot(expected, step) / dot(expected, move)
+    across = step - along / 2 * move
+    twist = dot(root, dot(hessian, across) - dot(earlier, across)) * along
+    trusted = accepted & state.whole & whole & ~reached & (count * dot(twist, twist) < 0.1 * decrement)
+    step = pick(trusted, step - ops.times(root, twist), step)
 
     # Newton's method ends quadratically at a true maximum. Slow progress means a limit, an edge or a kink.
     slow = ~(decrement < 0.01 * state.decrement) & ~first
@@ -98,9 +116,13 @@ def advance(state: NewtonState, point: Any, value: Any, gradient: Any, hessian: 
     probe = ops.times(root, per_coordinate(generic_direction(len(point)), point)) * (PROBE / xp.sqrt(count))
     # Curvature from where the fit was far worse says nothing about the curvature to expect now.
     peak = pick(accepted & (gain > 1), curvature, xp.maximum(state.peak, curvature))
+    # The last step is too short to be worth a pass over the rows: the quadratic model is exact for it.
+    checked = reached & agrees
+    landed = point + step, value - promise, gradient + dot(hessian, step)
+    point, value, gradient = pick(checked & whole, landed, (point, value, gradient))
     return NewtonState(
         point, value, gradient, hessian, pick(done, point, point + pick(probing, probe, step)), promise, whole,
-        probing, scale, peak, decrement, count, state.steps + 1, reached & agrees, done,
+        probing, scale, peak, decrement, count, state.steps + 1, accepted, checked, done,
     )  # fmt: skip
 
 
@@ -126,7 +148,9 @@ def certify(state: NewtonState, start: Any, unitless: Any) -> tuple[Any, Any]:
     return state.checked & (ops.total(1.0 * doubts) == 0), root
 
 
-def newton(observations: float = 1.0, unitless: Any = False) -> optax.GradientTransformationExtraArgs:
+def newton(
+    observations: float = 1.0, unitless: Any = False, precision: float = FINE
+) -> optax.GradientTransformationExtraArgs:
     """jaxmle's default optimizer: Newton's method in a trust region, for a flat vector of parameters.
 
     Call `update(gradient, state, params, value=, hessian=)`. The updated parameters are the next point
@@ -136,6 +160,7 @@ def newton(observations: float = 1.0, unitless: Any = False) -> optax.GradientTr
     Args:
         observations: How many observations the loss is the mean of. It sets the tolerances.
         unitless: Marks coordinates that are logs or logits, whose steps are kept moderate.
+        precision: It stops once the Newton step is this share of one observation's spread.
     """
 
     def init(params: Any) -> NewtonState:
@@ -145,7 +170,7 @@ def newton(observations: float = 1.0, unitless: Any = False) -> optax.GradientTr
         updates: Any, state: Any, params: Any = None, *, value: Any, hessian: Any, **_: Any
     ) -> tuple[Any, NewtonState]:
         ops = algebra_for(updates)
-        state = ops.pick(state.done, state, advance(state, params, value, updates, hessian, unitless))
+        state = ops.pick(state.done, state, advance(state, params, value, updates, hessian, unitless, precision))
         return state.trial - params, state
 
     return optax.GradientTransformationExtraArgs(init, update)  # pyright: ignore[reportArgumentType]

@@ -21,6 +21,7 @@ STATUSES = (
 class Cause(enum.IntEnum):
     MAXIMUM = 0
     DIFFERENCED = enum.auto()  # a maximum, with the information from differences of the score
+    AT_KINK = enum.auto()  # a maximum
     UNBOUNDED = enum.auto()
     SEPARATED = enum.auto()
     AT_LIMIT = enum.auto()  # of a parameter's space
@@ -37,6 +38,7 @@ class Cause(enum.IntEnum):
 _STATUS_NAMES = {
     Cause.MAXIMUM: "converged",
     Cause.DIFFERENCED: "converged",
+    Cause.AT_KINK: "converged",
     Cause.UNBOUNDED: "unbounded",
     Cause.SEPARATED: "separation",
     Cause.AT_LIMIT: "boundary",
@@ -45,6 +47,24 @@ _STATUS_NAMES = {
     Cause.INVALID: "invalid_data",
 }
 STATUS_OF = np.array([_STATUS_NAMES.get(cause, "not_converged") for cause in Cause], dtype=object)
+
+
+_RANKS = {"invalid_data": 0, "not_converged": 1, "unbounded": 2}
+_RANK_OF = np.array([_RANKS.get(status, 3) for status in STATUS_OF])
+_SAME_HEIGHT = 1e-5
+
+
+def is_better(cause: Any, loglik: Any, best_cause: Any, best_loglik: Any) -> Any:
+    """Among the ends of several starts: a maximum or a limit beats a spike, and then the higher wins."""
+    rank, best_rank = _RANK_OF[cause], _RANK_OF[best_cause]
+    is_firmer = (STATUS_OF[cause] == "converged") & (STATUS_OF[best_cause] != "converged")
+    higher = loglik > best_loglik + np.where(is_firmer, -_SAME_HEIGHT, _SAME_HEIGHT)
+    return (rank > best_rank) | ((rank == best_rank) & higher)
+
+
+def count_maxima(heights: np.ndarray) -> Any:
+    """How many different log-likelihoods there are along axis 0, NaN aside."""
+    return 1 + (np.diff(np.sort(heights, axis=0), axis=0) > 10 * _SAME_HEIGHT).sum(axis=0)
 
 
 class Summit(NamedTuple):

@@ -78,6 +78,15 @@ class Site:
             best[better], lowest[better] = move[better], rise[better]
         return best
 
+    def jumps(self, asked: np.ndarray) -> np.ndarray:
+        """Whether the loss depends on coordinates in which it has no curvature at all, as at a change point."""
+        dead = np.diagonal(self.hessian, axis1=1, axis2=2) == 0
+        way, found = dead * (np.abs(self.point) + 1), np.zeros_like(asked)
+        for reach in (0.5, -0.5, 1e3, -1e3):
+            rise = self.rise(asked & dead.any(axis=1) & ~found, reach * way)
+            found |= np.isfinite(rise) & (np.abs(rise) > 100 * self.noise)
+        return found
+
     def uphill(self, asked: np.ndarray, directions: np.ndarray) -> np.ndarray:
         """A short move along `directions` that raises the loss by about 1; zero if none does."""
         way, move = directions @ generic_direction(directions.shape[-1]), np.zeros_like(self.point)

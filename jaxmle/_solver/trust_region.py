@@ -42,11 +42,14 @@ def bounded_step(
 
     step, length, proposal = solve(root, 0.0)
     whole = length <= 1.1 * radius
-    # With this much damping the matrix is definite and the step is short enough.
-    slope = xp.sqrt(ops.dot(gradient / metric, gradient))
-    reach = ops.dot(xp.abs(hessian), metric**-0.5)
-    high = slope / radius + xp.sqrt(ops.dot(reach / metric, reach))
-    step, length = pick(whole, (step, length), (-gradient / (metric * high), slope / high))
-    low = pick(xp.isfinite(proposal), 1e-20, 1e-13)
-    found = ops.repeat(narrow, _Search(proposal, low, high, step, length, xp.zeros_like(high), whole | skip))
-    return found.step, whole | (found.length < 0.7 * radius)
+
+    def search() -> tuple[Any, Any]:
+        # With this much damping the matrix is definite and the step is short enough.
+        slope = xp.sqrt(ops.dot(gradient / metric, gradient))
+        reach = ops.dot(xp.abs(hessian), 1 / xp.sqrt(metric))
+        high = slope / radius + xp.sqrt(ops.dot(reach / metric, reach))
+        low, safe = pick(xp.isfinite(proposal), 1e-20, 1e-13), -gradient / (metric * high)
+        found = ops.repeat(narrow, _Search(proposal, low, high, safe, slope / high, xp.zeros_like(high), whole | skip))
+        return found.step, found.length < 0.7 * radius
+
+    return ops.only_if(~whole & ~skip, search, (step, whole))

@@ -72,6 +72,7 @@ def _judge(
     cause[((drift != 0) & kinds.coefficients).any(axis=1)] = Cause.SEPARATED
     cause[back.any(axis=1)] = Cause.STALLED
     move += back
+    cause[site.jumps(cause == Cause.FLAT)] = Cause.ROUGH
     if kick:  # a saddle can be flat to second order, with a curved way up that no straight line finds
         move += site.uphill(cause == Cause.FLAT, site.basis * weak[:, None])
 

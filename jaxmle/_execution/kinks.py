@@ -1,0 +1,81 @@
+"""Maxima at kinks, as in Laplace and quantile regression: round them off, and then ever less."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from .._data.design import spread
+from .._solver.outcome import STATUS_OF, Cause
+from .host import HostSums
+from .run import Run
+from .settings import Solved
+
+_NARROWING = 0.1
+_STAGES = 14
+_SETTLED = 1e-7  # the change from one stage to the next, in standard errors
+
+
+def through_kinks(exact: Run, start: np.ndarray) -> Solved | None:
+    """None unless this ends at a maximum that kinks shape."""
+    problem, count = exact.problem, exact.problem.rows.count
+    sample = HostSums(problem.take(spread(count, 1024)), large=False)
+    widths = np.ones(problem.kernel.kinks)
+    smooth = problem.replace(kernel=problem.kernel.variant(smoothed=True), constants=[*problem.constants, widths])
+    run = Run(smooth, replace(exact.settings, max_steps=min(exact.settings.limit, 200)), exact.progress)
+
+    def typical_distances(point: np.ndarray) -> np.ndarray:
+        gaps = [each[:count] for each in next(sample.by_block(problem.kernel.compiled_distances, point))]
+        return np.array([np.median(each[each > 0]) if each.any() else 1.0 for each in gaps])
+
+    # As wide as a density estimate's bandwidth, so that the first Hessian is a sound one for sandwiches.
+    share, first = min(max(count, 30) ** (-1 / 3), 0.3), None
+    for _ in range(8):
+        run.set_last_constant(widths := share * typical_distances(start))
+        state = run.first_climb(start) if first is None else run.climb(start)
+        if not np.isfinite(state.value):
+            return None
+        first, start = run.solved(state, start), state.point
+        if (np.abs(np.log(share * typical_distances(start) / widths)) < 0.4).all():
+            break
+    if first is None or STATUS_OF[first.verdict.cause[0]] in ("not_converged", "unbounded"):
+        return None
+    rough, root = first.verdict.summit, first.verdict.root[0]
+    point = guess = rough.point[0]
+    for _ in range(_STAGES):
+        run.set_last_constant(widths := widths * _NARROWING)
+        state = run.climb(guess)
+        # The maximum moves in step with the widths, which tells where it goes next and where it ends.
+        move, point = state.point - point, state.point
+        guess, change = point + _NARROWING * move, np.sqrt(abs(run.count * move @ rough.hessian[0] @ move))
+        if not state.done or change < max(_SETTLED, 1e-9 * count):
+            break
+    else:
+        return None
+    point = point + move * _NARROWING / (1 - _NARROWING)
+    value, _, hessian = exact.loss(point, "hessian")
+    if not (state.done and run.count * (value - exact.loss(rough.point[0], "value")[0]) < 1e-6):
+        return None
+
+    # Where kinks supply the curvature there is no observed information, but the scores' variance estimates it.
+    kinked = np.abs(state.hessian.diagonal() - hessian.diagonal()) > 1e-3 * np.abs(state.hessian.diagonal())
+    kinked |= hessian.diagonal() == 0
+    variance = HostSums(problem)(point, "products")[2] / problem.total_weight if count > 1 else rough.hessian[0]
+    information = np.where(kinked & kinked[:, None], variance, state.hessian)
+    unused = ~root.any(axis=0)
+    values, vectors = np.linalg.eigh(root.T @ information @ root + np.diag(unused))
+    if not (kinked.any() and values[0] > 1e-6):
+        return None
+    steps = np.array([len(run.history)], float)
+    summit = rough._replace(
+        point=point[None],
+        value=np.array([value]),
+        gradient=state.gradient[None],
+        hessian=information[None],
+        steps=steps,
+    )
+    cause = np.where(STATUS_OF[first.verdict.cause] == "converged", Cause.AT_KINK, first.verdict.cause)
+    verdict = first.verdict._replace(
+        summit=summit, cause=cause, root=(root @ (vectors / np.sqrt(values)) @ vectors.T)[None]
+    )
+    history = -problem.total_weight * np.array([*run.history[:-1], value])
+    return Solved(problem, verdict, history, bread=root @ root.T)

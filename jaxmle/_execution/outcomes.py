@@ -1,0 +1,58 @@
+"""The results of many fits, as compact arrays."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from .._inference.estimates import Estimates
+from .._likelihood.layout import Layout
+from .._solver.outcome import select
+
+
+@dataclass
+class Outcomes:
+    """Axis 0 counts fits. Fits that needed judging keep their `Estimates` in `judged`, without the spread."""
+
+    values: np.ndarray
+    errors: np.ndarray
+    loglik: np.ndarray
+    nobs: np.ndarray
+    steps: np.ndarray
+    cause: np.ndarray
+    judged: list[tuple[np.ndarray, Estimates]] = field(default_factory=list)
+    maxima: np.ndarray | None = None  # how many different ones each fit's starts reached
+
+    def points(self, layout: Layout, places: np.ndarray) -> list[np.ndarray]:
+        """The point, drift and flat direction of the fits at these sorted `places`."""
+        point = layout.point_of(self.values[places])
+        points = [point, np.zeros_like(point), np.zeros_like(point)]
+        for fits, found in self.judged:
+            _, here, there = np.intersect1d(places, fits, return_indices=True)
+            for array, known in zip(points, (found.point, found.drift, found.flat), strict=True):
+                array[here] = known[there]
+        return points
+
+    def adopt(self, other: "Outcomes", better: np.ndarray) -> None:
+        for name in ("values", "errors", "loglik", "nobs", "steps", "cause"):
+            getattr(self, name)[better] = getattr(other, name)[better]
+        self.judged = [
+            (fits[kept[fits]], select(found, kept[fits]))
+            for outcomes, kept in ((self, ~better), (other, better))
+            for fits, found in outcomes.judged
+        ]
+
+    def reorder(self, layout: Layout, places: np.ndarray, order: np.ndarray) -> None:
+        """Take the entries of the fits at `places` in another order."""
+        for array in (self.values, self.errors):
+            array[places] = np.take_along_axis(array[places], order, axis=1)
+        for fits, found in self.judged:
+            _, here, there = np.intersect1d(places, fits, return_indices=True)
+            found.concerned[there] = np.take_along_axis(found.concerned[there], order[here], axis=1)
+            for direction in (found.drift, found.flat, found.point) if len(there) else ():
+                moved = found.point[there] + (0 if direction is found.point else direction[there])
+                moved, base = (_reordered(layout, each, order[here]) for each in (moved, found.point[there]))
+                direction[there] = base if direction is found.point else np.nan_to_num(moved - base)
+
+
+def _reordered(layout: Layout, points: np.ndarray, order: np.ndarray) -> np.ndarray:
+    return layout.point_of(np.take_along_axis(layout.report(points)[0], order, axis=1))

@@ -1,0 +1,67 @@
+"""How to maximize, and what comes of it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._likelihood.problem import Problem
+from .._solver.outcome import Verdict
+
+_MOST_OBSERVATIONS = 1e9  # beyond this, tolerances in standard errors would be below rounding
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The arguments of `fit` that say how to maximize."""
+
+    optimizer: Any = None
+    max_steps: int | None = None
+    starts: Any = None
+    seed: int = 0
+    device: Any = None
+    progress: bool | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in (("max_steps", self.max_steps or 0), ("seed", self.seed)):
+            if not (isinstance(value, int | np.integer) and value >= 0):
+                raise ValueError(f"`{name}` must be a whole number, 0 or more, not {value!r}.")
+        starts = self.starts
+        is_list = isinstance(starts, list | tuple) and starts and all(isinstance(each, Mapping) for each in starts)
+        if not (starts is None or is_list or (isinstance(starts, int | np.integer) and starts > 0)):
+            raise ValueError(f'`starts` must be a number, or a list of dicts such as {{"mu": 1.0}}, not {starts!r}.')
+
+    @property
+    def limit(self) -> int:
+        return self.max_steps if self.max_steps is not None else 1000 if self.optimizer is None else 20_000
+
+    @property
+    def listed_starts(self) -> list[Mapping[str, Any]]:
+        return list(self.starts) if isinstance(self.starts, list | tuple) else []
+
+    @property
+    def random_starts(self) -> int:
+        return 0 if self.starts is None or self.listed_starts else self.starts - 1
+
+
+class Solved(NamedTuple):
+    problem: Problem  # as it was solved, so perhaps whitened
+    verdict: Verdict
+    history: np.ndarray
+    maxima: int = 1  # how many different ones the starts reached
+    bread: np.ndarray | None = None  # the inverse Hessian for sandwich errors, where it is not the verdict's
+
+    @property
+    def point(self) -> np.ndarray:
+        """All the coordinates, in the user's units."""
+        return self.problem.in_user_units(self.verdict.summit.point[0])
+
+    @property
+    def loglik(self) -> float:
+        return float(-self.problem.total_weight * self.verdict.summit.value[0])
+
+
+def observations(count: Any, nobs: Any, xp: Any = np) -> Any:
+    """The number that turns the mean loss into a log-likelihood whose units the tolerances are in."""
+    return xp.minimum(xp.maximum(count, nobs), _MOST_OBSERVATIONS)
