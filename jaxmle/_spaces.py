@@ -192,7 +192,7 @@ class Ordered(Space):
 
 
 class Covariance(Space):
-    """Coordinates of (SU)(SU)ᵀ: the log of the diagonal S, then the rest of the unit triangle U."""
+    """Coordinates of (US)(US)ᵀ: the log of the diagonal S, then the rest of the unit triangle U."""
 
     elementwise = False
 
@@ -210,7 +210,7 @@ class Covariance(Space):
 
     def constrain(self, inner: Array) -> Array:
         k = self.value_shape[0]
-        factor = jnp.exp(inner[:k, None]) * jnp.eye(k).at[np.tril_indices(k, -1)].set(inner[k:])
+        factor = jnp.exp(inner[:k]) * jnp.eye(k).at[np.tril_indices(k, -1)].set(inner[k:])
         return factor @ factor.T
 
     def unconstrain(self, value: Array) -> Array:
@@ -221,7 +221,7 @@ class Covariance(Space):
             factor = value * np.nan
         scale = xp.diagonal(factor, axis1=-2, axis2=-1)
         rows, columns = np.tril_indices(self.value_shape[0], -1)
-        return xp.concatenate([xp.log(scale), factor[..., rows, columns] / scale[..., rows]], axis=-1)
+        return xp.concatenate([xp.log(scale), factor[..., rows, columns] / scale[..., columns]], axis=-1)
 
     def contains(self, value: np.ndarray, *, edges: bool = False) -> bool:
         symmetric = np.allclose(value, value.swapaxes(-1, -2), rtol=1e-6, atol=0)

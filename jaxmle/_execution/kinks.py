@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from .._data.design import spread
+from .._solver.newton import NewtonState
 from .._solver.outcome import STATUS_OF, Cause
 from .host import HostSums
 from .run import Run
@@ -28,7 +29,7 @@ def through_kinks(exact: Run, start: np.ndarray) -> Solved | None:
         return np.array([np.median(each[each > 0]) if each.any() else 1.0 for each in gaps])
 
     # As wide as a density estimate's bandwidth, so that the first Hessian is a sound one for sandwiches.
-    share, first = min(max(count, 30) ** (-1 / 3), 0.3), None
+    share, first, origin = min(max(count, 30) ** (-1 / 3), 0.3), None, start
     for _ in range(8):
         run.set_last_constant(widths := share * typical_distances(start))
         state = run.first_climb(start) if first is None else run.climb(start)
@@ -40,20 +41,14 @@ def through_kinks(exact: Run, start: np.ndarray) -> Solved | None:
     if first is None or STATUS_OF[first.verdict.cause[0]] in ("not_converged", "unbounded"):
         return None
     rough, root = first.verdict.summit, first.verdict.root[0]
-    point = guess = rough.point[0]
-    for _ in range(_STAGES):
-        run.set_last_constant(widths := widths * _NARROWING)
-        state = run.climb(guess)
-        # The maximum moves in step with the widths, which tells where it goes next and where it ends.
-        move, point = state.point - point, state.point
-        guess, change = point + _NARROWING * move, np.sqrt(abs(run.count * move @ rough.hessian[0] @ move))
-        if not state.done or change < max(_SETTLED, 1e-9 * count):
-            break
+    # Wide rounding may have led to another local maximum than the one that `start` is near.
+    for point, width in ((rough.point[0], widths), (origin, widths * 1e-3)):
+        if (found := _narrowed(run, point, width, rough.hessian[0])) is not None:
+            state, point = found
+            value, _, hessian = exact.loss(point, "hessian")
+            if run.count * (value - min(exact.loss(each, "value")[0] for each in (origin, rough.point[0]))) < 1e-6:
+                break
     else:
-        return None
-    point = point + move * _NARROWING / (1 - _NARROWING)
-    value, _, hessian = exact.loss(point, "hessian")
-    if not (state.done and run.count * (value - exact.loss(rough.point[0], "value")[0]) < 1e-6):
         return None
 
     # Where kinks supply the curvature there is no observed information, but the scores' variance estimates it.
@@ -79,3 +74,21 @@ def through_kinks(exact: Run, start: np.ndarray) -> Solved | None:
     )
     history = -problem.total_weight * np.array([*run.history[:-1], value])
     return Solved(problem, verdict, history, bread=root @ root.T)
+
+
+def _narrowed(
+    run: Run, point: np.ndarray, widths: np.ndarray, metric: np.ndarray
+) -> tuple[NewtonState, np.ndarray] | None:
+    """The last stage's state, and where the maximum tends to as the widths go to zero."""
+    guess = point
+    for _ in range(_STAGES):
+        run.set_last_constant(widths := widths * _NARROWING)
+        state = run.climb(guess)
+        if not state.done:
+            break
+        # The maximum moves in step with the widths, which tells where it goes next and where it ends.
+        move, point = state.point - point, state.point
+        guess = point + _NARROWING * move
+        if np.sqrt(abs(run.count * move @ metric @ move)) < max(_SETTLED, 1e-9 * run.problem.rows.count):
+            return state, point + move * _NARROWING / (1 - _NARROWING)
+    return None

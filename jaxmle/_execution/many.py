@@ -24,6 +24,7 @@ from .outcomes import Outcomes
 from .pack_solver import Saved, Shared, solve_pack
 from .packing import Pack, Source
 from .progress import Progress
+from .rebasing import mixable, nearly_collinear
 from .settings import Settings
 from .single import PERHAPS_KINKED, solve
 
@@ -77,8 +78,6 @@ class _Batch:
         )
         self._shared = [jax.device_put(shared, device) for device in self.devices or [cpu()]]
         self._fresh = functools.cache(self._fresh_start)
-        # What `fit` does about kinks and nearly collinear parameters, it does for these fits one at a time.
-        self._rescued = PERHAPS_KINKED if settings.optimizer is None and settings.limit > 10 else ()
         self._compiling = threading.Lock()
         self._shapes: set[Any] = set()
 
@@ -86,8 +85,6 @@ class _Batch:
         left = self.run(fits, None, forward=forward, records=True)
         if (doubtful := left.get(pack_solver.DOUBTFUL)) is not None:
             self.judge(*doubtful, forward)
-            for fit in doubtful[0][np.isin(self.outcomes.cause[doubtful[0]], self._rescued)]:
-                self.alone(int(fit))
         unstarted = [left[kind][0] for kind in (pack_solver.BAD_GRADIENT, pack_solver.BAD_START) if kind in left]
         if pack_solver.BAD_GRADIENT in left and not forward:
             self.solve(unstarted.pop(0), forward=True)
@@ -301,7 +298,14 @@ class _Batch:
             point = verdict.summit.point
             products = go(np.arange(len(fits)), point, point > np.inf, 0).products.T
         self._keep(fits, verdict, transform, ended.weight, products)
-        self.progress.advance(int(np.isin(verdict.cause, self._rescued, invert=True).sum()))
+        # What `fit` does about kinks and nearly collinear parameters, it does for these fits one at a time.
+        rescued = np.isin(verdict.cause, PERHAPS_KINKED)
+        if mixable(self.problem).sum() > 1:
+            rescued |= nearly_collinear(self.problem, evaluate(np.arange(len(fits)), ended.start.T, "hessian")[2])
+        rescued &= self.settings.optimizer is None and self.settings.limit > 10
+        self.progress.advance(int((~rescued).sum()))
+        for fit in fits[rescued]:
+            self.alone(int(fit))
 
     def _keep(self, fits: np.ndarray, verdict: Verdict, transform: Any, weight: np.ndarray, products: Any) -> None:
         outcomes, found, weights = (

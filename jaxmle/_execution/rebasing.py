@@ -5,17 +5,37 @@ from dataclasses import replace
 import numpy as np
 
 from .._data.design import whitening
+from .._likelihood.problem import Problem
 from .._solver.outcome import STATUS_OF
 from .progress import Progress
 from .run import Run
 from .settings import Settings, Solved
 
 
+def mixable(problem: Problem) -> np.ndarray:
+    """The free coordinates that a new basis may mix: real ones that no design multiplies."""
+    layout = problem.layout
+    return layout.mask(lambda part: part.space.is_real and part not in layout.term_parts)
+
+
+def nearly_collinear(problem: Problem, hessians: np.ndarray) -> np.ndarray:
+    """For each Hessian, whether those coordinates leave it fewer than about six digits."""
+    kept = np.flatnonzero(mixable(problem))
+    if len(kept) < 2:
+        return np.zeros(len(hessians), bool)
+    block = np.nan_to_num(hessians[:, kept[:, None], kept])
+    scale = np.sqrt(np.abs(np.diagonal(block, axis1=1, axis2=2)))
+    scaled = np.where(
+        scale[:, None] * scale[..., None] > 0, block / scale[:, None] / scale[..., None], np.eye(len(kept))
+    )
+    return np.abs(np.linalg.eigvalsh(scaled)).min(axis=1) < 1e-9
+
+
 def in_a_better_basis(solved: Solved, settings: Settings, progress: Progress) -> Solved | None:
-    """None unless that settles the matter."""
+    """None unless that settles the matter, or shows that the point was no maximum."""
     problem, layout, summit, point = solved.problem, solved.problem.layout, solved.verdict.summit, solved.point
     shared = slice(layout.size - problem.kernel.shared, None)
-    loose = layout.expand(1.0 * layout.mask(lambda part: part.space.is_real), fill=0.0)[shared] > 0
+    loose = layout.expand(1.0 * mixable(problem), fill=0.0)[shared] > 0
     limit = settings.limit - int(summit.steps[0]) + 1 if settings.max_steps is not None else settings.limit
     if loose.sum() < 2 or limit < 1:
         return None
@@ -32,8 +52,11 @@ def in_a_better_basis(solved: Solved, settings: Settings, progress: Progress) ->
 
     run, free = along(whitening(curvature, loose)[0])
     state = run.first_climb(free)
-    again = run.solved(state, free) if np.isfinite(state.value) else solved
-    if STATUS_OF[again.verdict.cause[0]] not in ("converged", "unbounded"):
+    # Whitening makes any trace of curvature look firm, even along a ridge.
+    again = run.solved(state, free, probed=True) if np.isfinite(state.value) else solved
+    before, after = (STATUS_OF[each.verdict.cause[0]] for each in (solved, again))
+    settles = after == "converged" or (before == "not_converged" and after in ("unbounded", "separation"))
+    if not settles and not (before in ("separation", "not_identified") and again.loglik > solved.loglik + 1e-3):
         return None
     again.verdict.summit.steps[:] += summit.steps - 1
     return again._replace(history=np.concatenate([solved.history, again.history[1:]]))

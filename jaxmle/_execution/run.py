@@ -92,9 +92,10 @@ class Run:
                 state, start = found._replace(point=found.trial), found.trial
         return state
 
-    def solved(self, state: NewtonState, start: np.ndarray) -> Solved:
+    def solved(self, state: NewtonState, start: np.ndarray, *, probed: bool = False) -> Solved:
+        """With `probed`, even a certified point is put to the test."""
         certain, root = certify(state, start, self.problem.layout.unitless)
-        if certain:
+        if certain and not probed:
             verdict = Verdict(Summit.of(state), np.array([Cause.MAXIMUM]), root[None])
         else:
             verdict = self._verdict(state, start)

@@ -13,12 +13,11 @@ from .bad_start import BadStart, explain_bad_start, finite_start, refuse_bad_ind
 from .host import HostSums
 from .kinks import through_kinks
 from .progress import Progress
-from .rebasing import in_a_better_basis
+from .rebasing import in_a_better_basis, nearly_collinear
 from .run import Run
 from .settings import Settings, Solved
 
 PERHAPS_KINKED = (Cause.STALLED, Cause.OUT_OF_STEPS, Cause.ROUGH, Cause.DIFFERENCED)
-_PERHAPS_COLLINEAR = (*PERHAPS_KINKED, Cause.FLAT)
 _SCREENING_ROWS = 4096
 
 
@@ -113,7 +112,12 @@ def _from(problem: Problem, settings: Settings, progress: Progress, start: np.nd
         found = through_kinks(run, solved.verdict.summit.point[0])
         if found and found.loglik > solved.loglik - 1e-6:
             return found
-    if settings.optimizer is None and cause in _PERHAPS_COLLINEAR:
+    doubtful = solved.verdict.doubts is not None and cause != Cause.AT_EDGE
+    if (
+        settings.optimizer is None
+        and doubtful
+        and (cause in PERHAPS_KINKED or nearly_collinear(problem, solved.verdict.summit.hessian)[0])
+    ):
         return in_a_better_basis(solved, settings, progress) or solved
     return solved
 

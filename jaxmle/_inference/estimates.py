@@ -55,6 +55,7 @@ def estimates(layout: Layout, verdict: Verdict, transform: np.ndarray | None) ->
     concerned = np.where(stopped & (cause != Cause.BLOCKED), _unsettled(layout, verdict, spread) & free, weak | named)
     spread[weak | named | unbounded | stopped] = np.nan
     flat = in_user_units(doubts.flat) @ np.cos(np.arange(len(layout.free)))
+    flat *= 1.0 if transform is None else 1e-3  # whitening stretches such a direction, and its rounding too
     return Estimates(
         np.where((weak & ~stopped) | runs_off, limits, values), spread, concerned, point, drift[..., 0], flat
     )

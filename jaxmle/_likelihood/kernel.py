@@ -159,7 +159,16 @@ class Kernel:
             return jax.tree.map(lambda each: each[None], program(*common)[0])
         return jax.vmap(lambda *row: program(*row, *common)[0], axes)(*data, *_split(eta, self._by_row))
 
-    def derivatives(
+    def derivatives(self, *arguments: Any, **keywords: Any) -> Derivatives:
+        try:
+            return self._derivatives(*arguments, **keywords)
+        except (NotImplementedError, ValueError) as error:
+            raise ValueError(
+                f"JAX cannot differentiate the log-density twice: {error}. Tails of the gamma, beta, t and "
+                "negative binomial distributions are the usual cause; jaxmle.special has sound ones."
+            ) from error
+
+    def _derivatives(
         self, order: Order, eta: Any, shared: Any, weights: Any, data: Sequence[Any], constants: Sequence[Any]
     ) -> Derivatives:
         eta = jnp.zeros((0, len(weights))) if eta is None else eta

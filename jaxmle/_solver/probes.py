@@ -78,9 +78,9 @@ class Site:
             best[better], lowest[better] = move[better], rise[better]
         return best
 
-    def jumps(self, asked: np.ndarray) -> np.ndarray:
-        """Whether the loss depends on coordinates in which it has no curvature at all, as at a change point."""
-        dead = np.diagonal(self.hessian, axis1=1, axis2=2) == 0
+    def jumps(self, asked: np.ndarray, dead: np.ndarray) -> np.ndarray:
+        """Whether the loss depends on `dead` coordinates, which never had curvature, as at a change point."""
+        dead = dead & ~self.held
         way, found = dead * (np.abs(self.point) + 1), np.zeros_like(asked)
         for reach in (0.5, -0.5, 1e3, -1e3):
             rise = self.rise(asked & dead.any(axis=1) & ~found, reach * way)

@@ -13,6 +13,7 @@ from .probes import Evaluate, Site
 Climb = Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray], Summit]
 
 _ROUNDS = 8
+_COLLAPSE = 15  # on a log scale
 
 
 class Kinds(NamedTuple):
@@ -27,6 +28,12 @@ def settle(evaluate: Evaluate, climb: Climb | None, summit: Summit, start: np.nd
     which = np.arange(len(start))
     sides = np.zeros_like(start)
     verdict, onward, sides = _judge(evaluate, summit, start, sides, kinds, kick=climb is not None)
+    if (rough := np.flatnonzero(verdict.cause == Cause.ROUGH)).size:
+        # A start that was already far out never showed the curvature that has faded.
+        unseen = select(summit, rough)._replace(peak=np.where(summit.point[rough] == 0, 0.0, np.inf))
+        second = _judge(_among(evaluate, rough), unseen, start[rough], 0 * sides[rough], kinds, kick=False)[0]
+        faded = np.isin(second.cause, [Cause.SEPARATED, Cause.AT_LIMIT])
+        assign(verdict, rough[faded], select(second, faded))
     for _ in range(_ROUNDS if climb else 0):
         going = np.isfinite(onward).all(axis=1) & verdict.summit.done[which]
         if climb is None or not going.any():
@@ -36,14 +43,17 @@ def settle(evaluate: Evaluate, climb: Climb | None, summit: Summit, start: np.nd
         if sides.any():  # the climb saw no slope in the coordinates that it held
             summit = summit._replace(gradient=evaluate(which, summit.point, "score")[1])
         summit = summit._replace(peak=np.maximum(summit.peak, before.peak))
-        among = lambda some, points, order, which=which: evaluate(which[some], points, order)  # noqa: E731
-        latest, onward, sides = _judge(among, summit, start[which], sides, kinds, kick=False)
+        latest, onward, sides = _judge(_among(evaluate, which), summit, start[which], sides, kinds, kick=False)
         # Leaving a flat point was only a try, which counts if it led higher.
         gained = (before.value - summit.value) * summit.count > 1e-6
         kept = gained | (verdict.cause[which] != Cause.FLAT)
         assign(verdict, which[kept], select(latest, kept))
         onward[~kept] = np.nan
     return verdict
+
+
+def _among(evaluate: Evaluate, which: np.ndarray) -> Evaluate:
+    return lambda some, points, order: evaluate(which[some], points, order)
 
 
 def _judge(
@@ -72,7 +82,8 @@ def _judge(
     cause[((drift != 0) & kinds.coefficients).any(axis=1)] = Cause.SEPARATED
     cause[back.any(axis=1)] = Cause.STALLED
     move += back
-    cause[site.jumps(cause == Cause.FLAT)] = Cause.ROUGH
+    cause[jumping := site.jumps(loose, summit.peak == 0)] = Cause.ROUGH
+    move[jumping] = 0
     if kick:  # a saddle can be flat to second order, with a curved way up that no straight line finds
         move += site.uphill(cause == Cause.FLAT, site.basis * weak[:, None])
 
@@ -91,13 +102,17 @@ def _judge(
     # An edge that one coordinate meets alone is held while the others climb on.
     walls, near = site.walls(bounded & ~level & summit.done)
     blocked = (walls != 0).sum(axis=1)
-    spike = (site.rise(blocked > 0, -1e4 * near * walls) > 0.1)[:, None] & (walls != 0)
+    close, far = (site.rise(blocked > 0, -reach * near * walls) for reach in (1e2, 1e4))
+    spike = ((far > 0.1) & (far < 10 * close))[:, None] & (walls != 0)  # like a logarithm, not like a line
     leaning = (blocked == 1) & ~spike.any(axis=1)
+    move[leaning] = 0
     released = held & (summit.gradient * sides > 0)
     cause[blocked > 0] = Cause.BLOCKED
     cause[held.any(axis=1) & np.isin(cause, [Cause.MAXIMUM, Cause.FLAT])] = Cause.AT_EDGE
     cause[released.any(axis=1)] = Cause.STALLED
-    running |= spike
+    # A covariance that collapses leaves a Hessian that is singular to rounding before anything overflows.
+    singular = (cause == Cause.STALLED) & (np.abs(site.spectrum).min(axis=1) < 1e-13) & (summit.peak > 0).all(axis=1)
+    running |= spike | (singular[:, None] & kinds.unitless & (summit.point - start < -_COLLAPSE))
     cause[running.any(axis=1)] = Cause.UNBOUNDED
 
     goes_on = (move.any(axis=1) | leaning | released.any(axis=1)) & (cause != Cause.UNBOUNDED)
@@ -119,12 +134,16 @@ def _running_away(summit: Summit, start: np.ndarray, held: np.ndarray, unitless:
     point, drift = summit.point, summit.point - start
     slope = -summit.count[:, None] * summit.gradient
     pushing = np.where(unitless, (np.abs(drift) > 60) & (slope * np.sign(drift) > 0.1), np.abs(point) > 1e100)
-    pushing &= (summit.done[:, None] | (np.abs(drift) > 200)) & (unitless | (slope * point > 0.1))
-    exact = at_rounding(np.abs(np.diagonal(summit.hessian, axis1=1, axis2=2)), point) & ~held & summit.done[:, None]
+    pushing &= summit.done[:, None] | (np.abs(drift) > 200)
+    exact = (
+        at_rounding(np.abs(np.diagonal(summit.hessian, axis1=1, axis2=2)), point)
+        & ~held
+        & (summit.done | (summit.steps > 200))[:, None]
+    )
     endless = (summit.value < -ENDLESS)[:, None] & (np.abs(drift) >= 1e-3 * np.abs(drift).max(axis=1, keepdims=True))
     signs = pushing | exact | endless
     # A scale that collapsed is the cause; the locations that it then pins down are not.
-    collapsed = unitless & (np.abs(drift) > 15) & signs.any(axis=1, keepdims=True)
+    collapsed = unitless & (np.abs(drift) > _COLLAPSE) & signs.any(axis=1, keepdims=True)
     return np.where(collapsed.any(axis=1, keepdims=True), collapsed, signs)
 
 
