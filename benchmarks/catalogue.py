@@ -24,6 +24,7 @@ class Entry:
     peers: Callable
     model: Callable | None = None  # by default, the registered one of the entry's name
     predictors: bool = True
+    constant: bool = True  # False where other parameters take the place of the intercept
     answer: Callable = flat_answer
 
 
@@ -169,7 +170,7 @@ ENTRIES = {
     ),
     "binomial": Entry(draw_binomial, lambda: [peers.glum("binomial"), peers.statsmodels_glm("Binomial", "Logit")]),
     "multinomial": Entry(draw_multinomial, multinomial_peers),
-    "ordinal": Entry(lambda rng, eta: np.digitize(rng.logistic(eta), [-1.5, -0.3, 1]), ordinal_peers),
+    "ordinal": Entry(lambda rng, eta: np.digitize(rng.logistic(eta), [-1.5, -0.3, 1]), ordinal_peers, constant=False),
     "normal": Entry(lambda rng, eta: rng.normal(eta, 2), normal_peers),
     "poisson": Entry(draw_poisson, poisson_peers),
     "exponential": Entry(
@@ -236,6 +237,6 @@ def row(name, rows, ratio, options):
     model = entry.model() if entry.model else registered(name)
 
     def fit(X=None, **data):
-        return jaxmle.fit(model, data, X)
+        return jaxmle.fit(model, data, X if entry.constant or X is None else X[:, 1:])
 
     return Workload(entry_data(entry, rows, options), fit, [Target(ratio, entry.peers)], entry.answer)

@@ -33,7 +33,7 @@ def find_groups(table: Table, sources: list[Any], missing: str) -> tuple[pd.Inde
         levels.append(pd.Index(np.asarray(level), name=name))
     if len(sources) == 1:
         return levels[0], codes[0]
-    known = np.all([each >= 0 for each in codes], axis=0)
+    known = np.min(codes, axis=0) >= 0
     joint = np.zeros(known.sum(), np.intp)
     for code, level in zip(codes, levels, strict=True):
         joint = pd.factorize(joint * len(level) + code[known], sort=True)[0]

@@ -31,7 +31,7 @@ def find_factors(terms: Any, series: Mapping[str, Any]) -> Factors:
     factors = {}
     for factor in (each for term in terms for each in term.factors):
         name = factor_column(factor)
-        if name in series and name not in factors:
+        if name is not None and name in series and name not in factors:
             column = series[name]
             if isinstance(column, pd.Categorical):
                 factors[name] = column.codes, pd.Categorical(column.categories, dtype=column.dtype)

@@ -70,7 +70,7 @@ def _matrix_source(parameter: str, coding: MatrixCoding, new: Any, table: Table,
         raise ValueError(f'The predictors of `{parameter}` were a matrix, so pass {{"{parameter}": matrix, ...}}.')
     if is_frame(given) and len(column_names(given)) == coding.width:
         given = Table(given).matrix(column_names(given))
-    elif np.ndim(given) == 1 and coding.width > 1:
+    elif np.asarray(given).ndim == 1 and coding.width > 1:
         given = np.asarray(given)[None]
     return table.add(given, "predictors")
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import jax
+import jax.core
 import narwhals as nw
 import numpy as np
 import pandas as pd
@@ -188,7 +189,7 @@ def numbers(column: Column, name: Any) -> np.ndarray:
     if holds_dates(column):
         raise ValueError(f"{listing([name])} holds dates or times. Convert it to a number, such as days.")
     words = pd.to_numeric(column.categories.astype(str), errors="coerce").isna()  # pyright: ignore
-    row = int(np.argmax(np.append(words, False)[column.codes]))
+    row = int(np.argmax(np.append(np.asarray(words), False)[column.codes]))
     raise ValueError(
         f"{listing([name])} must hold numbers, but row {row} holds {column[row]!r}. Convert it to numbers; "
         "a predictor of labels goes in a formula."

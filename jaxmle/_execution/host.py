@@ -23,7 +23,7 @@ class _Span(NamedTuple):
     """Rows that BLAS takes at once, and their weights and data in the kernel's blocks."""
 
     block: Block
-    count: int
+    length: int
     pieces: list[tuple[np.ndarray, list[np.ndarray]]]
 
 
@@ -84,7 +84,7 @@ class HostSums:
                     self._run(compiled, eta_block, shared, weights, data, self._constants)
                     for eta_block, (weights, data) in zip(self._blocks(eta, span), span.pieces, strict=True)
                 ]
-                return _joined(found, span.count, kept)
+                return _joined(found, span.length, kept)
 
             block = span.block._replace(designs=[design.in_float64() for design in span.block.designs])
             return block_sums(layout.terms, block, point, differentiate, np)
@@ -92,7 +92,7 @@ class HostSums:
         return layout.restrict(add_up(of_span, self._spans, self._workers))
 
     def _blocks(self, eta: Any, span: _Span) -> list[Any]:
-        starts = range(0, span.count, self._size)
+        starts = range(0, span.length, self._size)
         return [None if eta is None else padded(eta[:, at : at + self._size].T, self._size).T for at in starts]
 
     def by_block(self, compiled: Any, free: np.ndarray) -> Iterator[Any]:

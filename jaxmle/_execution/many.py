@@ -38,12 +38,7 @@ def solve_many(source: Source, settings: Settings, given: np.ndarray, guess: int
     """`given` holds the user's starts: one point, or one for each fit. `guess` picks among the start rule's."""
     layout, count = source.problem.layout, source.count
     layout.require_freedom()
-    entries = len(layout.entry_names)
-    outcomes = Outcomes(
-        *(np.full(shape, np.nan) for shape in [(count, entries), (count, entries), count, count]),
-        np.zeros(count, np.int32),
-        np.full(count, Cause.INVALID, np.int8),
-    )
+    outcomes = Outcomes.empty(count, len(layout.entry_names))
     with Progress("fits", count, settings.progress) as progress:
         batch = _Batch(source, settings, given, guess, outcomes, progress)
         chunk = max(_CHUNK_NUMBERS // (2 * layout.size**2 + 8 * layout.size), 8 * batch.fits_at_once)
@@ -260,7 +255,8 @@ class _Batch:
             for at, term in enumerate(self.layout.terms)
             if term.width > 1 and not self.source.common.designs[str(at)]
         ]
-        ill, by_term = np.zeros(len(fits), bool), [None] * len(self.layout.terms)
+        ill = np.zeros(len(fits), bool)
+        by_term: list[Any] = [None] * len(self.layout.terms)
         for term in terms:
             ill |= ill_conditioned(
                 gram_of(fits, term, np.eye(self.layout.terms[term].width)), self.problem.loose_columns(term)

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._inference.estimates import Estimates
 from .._likelihood.layout import Layout
-from .._solver.outcome import select
+from .._solver.outcome import Cause, select
 
 
 @dataclass
@@ -21,6 +21,12 @@ class Outcomes:
     cause: np.ndarray
     judged: list[tuple[np.ndarray, Estimates]] = field(default_factory=list)
     maxima: np.ndarray | None = None  # how many different ones each fit's starts reached
+
+    @staticmethod
+    def empty(count: int, entries: int) -> "Outcomes":
+        """Every fit is invalid until it is shown otherwise."""
+        values, errors, loglik, nobs = (np.full(shape, np.nan) for shape in [(count, entries)] * 2 + [count] * 2)
+        return Outcomes(values, errors, loglik, nobs, np.zeros(count, np.int32), np.full(count, Cause.INVALID, np.int8))
 
     def points(self, layout: Layout, places: np.ndarray) -> list[np.ndarray]:
         """The point, drift and flat direction of the fits at these sorted `places`."""

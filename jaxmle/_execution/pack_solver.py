@@ -275,7 +275,7 @@ def _newton(loss: Any, state: NewtonState, limit: Any, sizes: Any, unitless: Any
         state, _, calls = carry
         value, gradient, hessian = loss(state.trial)
         resting = state._replace(done=_ended(state, limit))
-        moved = optimizer.update(gradient, resting, state.trial, value=value, hessian=hessian)[1]
+        moved: Any = optimizer.update(gradient, resting, state.trial, value=value, hessian=hessian)[1]
         return moved._replace(done=jnp.where(resting.done, state.done, moved.done)), value, calls + 1
 
     def busy(carry: Any) -> Any:

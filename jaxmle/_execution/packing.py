@@ -1,7 +1,6 @@
 """Many fits, cut into packs of a few fixed shapes for the compiled solver."""
 
 import dataclasses
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -42,18 +41,11 @@ def _needed(problem: Problem, arrays: Arrays, nothing: Any) -> Arrays:
     return arrays._replace(designs=designs, offsets=offsets)
 
 
-@dataclass(frozen=True)
 class Stacked:
-    """Fits of one length. A tile is a whole fit."""
+    """Fits of one length. A tile is a whole fit. A common design is whitened once, by `transform`."""
 
-    problem: Problem
-    stack: Stack
-    options: DataOptions
-    arrays: Arrays
-    is_common: Arrays
-
-    def __post_init__(self) -> None:
-        problem = self.problem
+    def __init__(self, problem: Problem, stack: Stack, options: DataOptions, arrays: Arrays, is_common: Arrays) -> None:
+        self.problem, self.stack, self.options, self.arrays, self.is_common = problem, stack, options, arrays, is_common
         arrays = _needed(problem, self.arrays, np.empty((problem.rows.count, 0)))
         common = _needed(problem, self.is_common, True)
         transforms: list[Any] = [None] * len(problem.designs)
@@ -61,7 +53,7 @@ class Stacked:
             if common.designs[str(term)]:
                 design, transforms[term] = design.whitened(problem.loose_columns(term))
                 arrays.designs[str(term)] = design.as_array()  # pyright: ignore[reportIndexIssue]
-        vars(self).update(_arrays=arrays, common=common, transform=joint_transform(problem.layout, transforms))
+        self._arrays, self.common, self.transform = arrays, common, joint_transform(problem.layout, transforms)
 
     @property
     def count(self) -> int:
@@ -97,22 +89,18 @@ class Stacked:
         return problem.with_rows(rows).replace(recipe=recipe)
 
 
-@dataclass(frozen=True)
 class Grouped:
     """Fits of any lengths. Each is cut into tiles, so that a few shapes serve all with little padding."""
 
-    problem: Problem
-    groups: Groups
-    stride: int = 0  # rows per fit, if these were stacked arrays
-
     transform = None
 
-    def __post_init__(self) -> None:
-        rows = self.problem.rows
+    def __init__(self, problem: Problem, groups: Groups, stride: int = 0) -> None:
+        """`stride` is the number of rows per fit, if these were stacked arrays."""
+        self.problem, self.groups, self.stride, rows = problem, groups, stride, problem.rows
         designs = {name: design.as_array() for name, design in rows.designs.items()}
         arrays = Arrays(rows.data, designs, rows.offsets, rows.frequencies, rows.sampling)
         arrays = _needed(self.problem, arrays, np.empty((rows.count, 0)))
-        vars(self).update(_arrays=arrays, common=jax.tree.map(lambda _: False, arrays))
+        self._arrays, self.common = arrays, jax.tree.map(lambda _: False, arrays)
 
     @property
     def count(self) -> int:

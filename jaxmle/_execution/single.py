@@ -112,6 +112,12 @@ def _from(problem: Problem, settings: Settings, progress: Progress, start: np.nd
         found = through_kinks(run, solved.verdict.summit.point[0])
         if found and found.loglik > solved.loglik - 1e-6:
             return found
+    if may_smooth and cause == Cause.ROUGH and free.any():
+        # From a start that is already far out, the curvature is never seen to fade.
+        state = run.climb(0 * free)
+        found = run.solved(state, 0 * free) if np.isfinite(state.value) else solved
+        if found.verdict.cause[0] in (Cause.SEPARATED, Cause.AT_LIMIT) and found.loglik > solved.loglik - 1e-6:
+            return found
     doubtful = solved.verdict.doubts is not None and cause != Cause.AT_EDGE
     if (
         settings.optimizer is None

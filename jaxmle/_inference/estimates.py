@@ -1,6 +1,6 @@
 """A verdict in the user's terms: which entries are determined, and what stands for the others."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,7 +37,7 @@ def estimates(layout: Layout, verdict: Verdict, transform: np.ndarray | None) ->
     free = np.isin(np.arange(values.shape[1]), layout.free_entries)
     whole = size(doubts.basis)
     named = size(doubts.basis * doubts.named[..., None]) > 1e-6 * whole
-    weak = free & ~(size(doubts.weak) < 1e-6 * whole) & doubts.weak.any(axis=(1, 2))[:, None]
+    weak = free & ~(size(doubts.weak) < 1e-6 * whole) & doubts.weak.any(axis=(1, 2), keepdims=True)[..., 0]
     drift = in_user_units(doubts.drift[..., None])
     heading = np.where(size(doubts.flat) > 1e-6 * whole, 0.0, push(drift)[..., 0])
     low, high = layout.entry_bounds()
@@ -68,6 +68,6 @@ def _unsettled(layout: Layout, verdict: Verdict, spread: np.ndarray) -> np.ndarr
     return ~(moves < 0.3 * np.nan_to_num(moves).max(axis=1, keepdims=True))
 
 
-def sandwich_filling(root: np.ndarray, products: np.ndarray, total_weight: np.ndarray | float) -> np.ndarray:
+def sandwich_filling(root: Any, products: Any, total_weight: Any) -> Any:
     """M such that spread · M · spreadᵀ is V(Σ w s sᵀ)V. For V itself, M is the identity over the weight."""
     return root.mT @ products @ root / total_weight**2

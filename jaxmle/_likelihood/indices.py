@@ -37,9 +37,9 @@ def disturbed(program: Program, values: Sequence[Any], from_data: Sequence[bool]
 
 def _wraps_negative(equation: Any, makers: dict[Any, Any]) -> bool:
     """Whether this is jax.numpy's `i + size if i < 0 else i`."""
-    test, index, wrapped = (*equation.invars, None)[:3]
-    if any(atom is None or is_literal(atom) for atom in (test, index, wrapped)):
+    if len(equation.invars) != 3 or any(map(is_literal, equation.invars)):
         return False
+    test, index, wrapped = equation.invars
     made = [makers.get(atom) for atom in (test, wrapped)]
     names = [each.primitive.name if each is not None and each.invars[0] is index else None for each in made]
     return names == ["lt", "add"] and np.issubdtype(index.aval.dtype, np.integer)

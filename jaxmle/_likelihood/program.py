@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.core
 import numpy as np
 from jax.extend import core
 
@@ -170,7 +171,7 @@ def apply(equation: Any, inputs: Sequence[Any]) -> list[Any]:
     return results if primitive.multiple_results else [results]
 
 
-def trace(function: Callable[..., Any], arguments: Sequence[Any], name: str) -> tuple[Program, list[np.ndarray]]:
+def trace(function: Callable[..., Any], arguments: Sequence[Any], name: str) -> tuple[Program, list[Any]]:
     """`function` of a flat list of arrays, and the arrays it closes over, which become its last inputs."""
     try:
         closed = jax.make_jaxpr(function)(*arguments)
@@ -190,7 +191,7 @@ def _refuse_narrow_floats(program: Program, name: str) -> None:
     for equation in _nested(program.equations):
         for atom in (*equation.invars, *equation.outvars):
             dtype = getattr(atom.aval, "dtype", None)
-            if dtype is not None and jax.dtypes.issubdtype(dtype, np.floating) and dtype.itemsize < 8:
+            if dtype is not None and jax.numpy.issubdtype(dtype, np.floating) and dtype.itemsize < 8:
                 raise ValueError(
                     f"`{name}` computes with {dtype} (in `{equation.primitive.name}`), which would cost digits "
                     "unnoticed. Constants and arrays made with jax.numpy outside the function are float32: "

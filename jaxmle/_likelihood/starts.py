@@ -25,7 +25,7 @@ def given_start(
 ) -> np.ndarray:
     """The point that the user chose, with NaN where they did not. `per_fit` values add a leading axis."""
     per_fit = per_fit or {}
-    leading = next((value.shape[:1] for value in per_fit.values()), ())
+    leading = next((each.shape[:1] for each in per_fit.values()), ())
     point = np.full((*leading, layout.size), np.nan)
     for part in layout.moving:
         value, own_axes = (per_fit[part.name], 1) if part.name in per_fit else (part.start if inherit else None, 0)
@@ -44,7 +44,7 @@ def listed_start(
 ) -> np.ndarray:
     """`given`, with the values of one dict of `starts=` in their places."""
     parts = [part for part in with_starts(layout.parts, layout.trees, start) if part.start is not None]
-    point = given_start(layout, levels, {part.name: part.start[None] for part in parts}, inherit=False)
+    point = given_start(layout, levels, {part.name: np.asarray(part.start)[None] for part in parts}, inherit=False)
     point = point.reshape(-1)
     return np.where(np.isnan(point), given, point)
 

@@ -72,7 +72,7 @@ class Fit(Frozen):
     @property
     def status(self) -> str:
         """One of "converged", "unbounded", "separation", "boundary", "not_identified", "not_converged"."""
-        return STATUS_OF[self._verdict.cause[0]]
+        return str(STATUS_OF[self._verdict.cause[0]])
 
     @property
     def converged(self) -> bool:

@@ -169,7 +169,7 @@ class Fits(Frozen):
             note = f" ({counted(dropped, 'row')} dropped for missing values)" if dropped else ""
             facts.append(("Observations", f"{' to '.join(sizes)} per fit{note}"))
         for status in (status for status in self.counts() if status != "converged"):
-            keys = self._keys[np.flatnonzero((status == STATUS_OF)[self._outcomes.cause])[:5]]
+            keys = self._keys[np.flatnonzero(np.equal(STATUS_OF, status)[self._outcomes.cause])[:5]]
             facts.append((status, ", ".join(map(printable, keys)) + (", ..." if self.counts()[status] > 5 else "")))
         good, shown = self.converged, self._layout.free_entries[:20]
         cells = np.full((len(shown), 4), np.nan)
@@ -218,7 +218,8 @@ class Fits(Frozen):
             values = predicted(problem.rows, recipe.total, source.groups.places)
             return values.reshape(len(self), -1, *values.shape[1:]) if source.stride else values
         if isinstance(source, Grouped) and not source.stride:
-            return predicted(*read(new, offset), self._owners(new, by))
+            rows, count = read(new, offset)
+            return predicted(rows, count, self._owners(new, by))
         per_fit = new is None or (not is_table(new) and np.ndim(new) == 3)
         if per_fit and new is not None and len(new) != len(self):
             raise ValueError(f"There are {len(self):,} fits, but the new predictors have shape {np.shape(new)}.")

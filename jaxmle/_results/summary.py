@@ -46,7 +46,7 @@ class Summary(str):
 
 
 def _wrap(text: str, label: str = "") -> list[str]:
-    options = {"break_long_words": False, "break_on_hyphens": False}
+    options: dict[str, Any] = {"break_long_words": False, "break_on_hyphens": False}
     return textwrap.wrap(text, _WIDTH, initial_indent=label, subsequent_indent=" " * len(label), **options)
 
 

@@ -75,7 +75,7 @@ class Summit(NamedTuple):
     gradient: np.ndarray
     hessian: np.ndarray
     peak: np.ndarray
-    count: np.ndarray
+    count: np.ndarray  # pyright: ignore[reportIncompatibleMethodOverride]
     steps: np.ndarray
     done: np.ndarray  # the solver stopped by itself
 

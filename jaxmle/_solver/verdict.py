@@ -28,12 +28,6 @@ def settle(evaluate: Evaluate, climb: Climb | None, summit: Summit, start: np.nd
     which = np.arange(len(start))
     sides = np.zeros_like(start)
     verdict, onward, sides = _judge(evaluate, summit, start, sides, kinds, kick=climb is not None)
-    if (rough := np.flatnonzero(verdict.cause == Cause.ROUGH)).size:
-        # A start that was already far out never showed the curvature that has faded.
-        unseen = select(summit, rough)._replace(peak=np.where(summit.point[rough] == 0, 0.0, np.inf))
-        second = _judge(_among(evaluate, rough), unseen, start[rough], 0 * sides[rough], kinds, kick=False)[0]
-        faded = np.isin(second.cause, [Cause.SEPARATED, Cause.AT_LIMIT])
-        assign(verdict, rough[faded], select(second, faded))
     for _ in range(_ROUNDS if climb else 0):
         going = np.isfinite(onward).all(axis=1) & verdict.summit.done[which]
         if climb is None or not going.any():
@@ -63,7 +57,7 @@ def _judge(
     held = sides != 0
     site = Site(evaluate, summit, start, held, kinds.unitless)
     running = _running_away(summit, start, held, kinds.unitless)
-    bounded = ~running.any(axis=1)
+    bounded = np.asarray(~running.any(axis=1))
     weak = site.weak_directions(bounded)
     root, hessian = site.root(weak), site.hessian
     level = bounded & site.is_level(root, weak)
@@ -111,13 +105,16 @@ def _judge(
     cause[held.any(axis=1) & np.isin(cause, [Cause.MAXIMUM, Cause.FLAT])] = Cause.AT_EDGE
     cause[released.any(axis=1)] = Cause.STALLED
     # A covariance that collapses leaves a Hessian that is singular to rounding before anything overflows.
-    singular = (cause == Cause.STALLED) & (np.abs(site.spectrum).min(axis=1) < 1e-13) & (summit.peak > 0).all(axis=1)
-    running |= spike | (singular[:, None] & kinds.unitless & (summit.point - start < -_COLLAPSE))
+    stuck = np.isin(cause, [Cause.STALLED, Cause.BLOCKED]) & ~leaning & (summit.peak > 0).all(axis=1)
+    singular = stuck & (np.abs(site.spectrum).min(axis=1) < 1e-13)
+    widest = np.max(summit.point, axis=1, where=kinds.unitless, initial=-np.inf, keepdims=True)
+    collapsed = singular[:, None] & kinds.unitless & (summit.point < np.maximum(start, widest) - _COLLAPSE)
+    running |= spike | collapsed
     cause[running.any(axis=1)] = Cause.UNBOUNDED
 
     goes_on = (move.any(axis=1) | leaning | released.any(axis=1)) & (cause != Cause.UNBOUNDED)
     named = np.where((cause == Cause.UNBOUNDED)[:, None], running, held | (walls != 0))
-    drift = np.where(running, summit.point - start, drift)
+    drift = np.where(collapsed, -1.0, np.where(running, summit.point - start, drift))
     count = summit.count[:, None, None]
     summit = summit._replace(hessian=np.where(held[:, None] | held[..., None], summit.hessian, hessian / count))
     doubts = Doubts(site.basis, site.basis * (weak & loose[:, None])[:, None], flat, drift, named)
@@ -161,7 +158,7 @@ def _limit(site: Site, asked: np.ndarray, weak: np.ndarray, start: np.ndarray) -
         curved &= ~better.any(axis=1)
         fading = site.rise(curved, 0.3 * way) < np.minimum(1e-3 * behind, 0.01) + site.noise
         drift[fading] = way[fading]
-    fading, several = drift.any(axis=1), weak.sum(axis=1) > 1
+    fading, several = np.asarray(drift.any(axis=1)), weak.sum(axis=1) > 1
     flat = np.where(fading[:, None, None], site.always_flat(fading & several, weak, -drift), site.basis * weak[:, None])
 
     # A coordinate diverges only if putting it back costs something; others just wandered.
