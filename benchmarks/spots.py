@@ -45,7 +45,7 @@ def fit(counts, x0, y0, **settings):
 def iminuit_peers():
     import numba
 
-    @numba.njit(fastmath=True)
+    @numba.njit(fastmath=True, error_model="numpy")
     def loss(theta, counts):
         x0, y0, (width, height, background), total = theta[0], theta[1], np.exp(theta[2:]), 0.0
         for at in range(len(counts)):

@@ -78,7 +78,7 @@ def for_each(task: Callable[[Item, int], None], items: Sequence[Item], workers: 
             if not stop.is_set():
                 task(item, worker)
 
-    _together(work, min(workers, len(items)))
+    _together(work, max(min(workers, len(items)), 1))
 
 
 def in_spans(task: Callable[[slice], Any], count: int, row_numbers: int) -> None:

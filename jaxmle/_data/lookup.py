@@ -77,7 +77,9 @@ def look_up(
         codes = [factors[name][0] for name in names]
         places[names] = codes[0] if len(names) == 1 else np.ravel_multi_index(codes, shape) if names else None
     coded = build(
-        {name: factors[name][1][each] if name in factors else each for name, each in grid.items()}, total, "sparse"
+        {name: factors[name][1][each] if name in factors else each for name, each in grid.items()},
+        total,
+        "numpy" if total <= 1500 else "sparse",
     )
     table, full, sparse = scipy.sparse.csr_array(coded.__wrapped__), [], []
     for term, columns in coded.model_spec.term_slices.items():

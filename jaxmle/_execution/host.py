@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from .._likelihood.compiling import cpu, in_blocks, padded
-from .._likelihood.kernel import Derivatives, Order
+from .._likelihood.compiling import cpu, padded
+from .._likelihood.kernel import Derivatives, Kernel, Order
 from .._likelihood.problem import Problem
 from .._likelihood.sums import Block, block_sums, linear_predictors
-from .._threads import CORES, add_up
+from .._threads import CORES, add_up, for_each
 from .settings import Solved
 
 LARGE = 32_768  # rows; below this, one small kernel does everything, so that little is compiled
@@ -32,22 +32,33 @@ class HostSums:
 
     def __init__(self, problem: Problem, *, large: bool | None = None) -> None:
         self.problem, self._kernel = problem, problem.kernel
-        count, data = problem.rows.count, dict(problem.rows.data)
+        count, data = problem.rows.count, problem.rows.data
         self.large = count >= LARGE if large is None else large
         self._size = self._kernel.block_rows(LARGE_BLOCK if self.large else _SMALL_BLOCK) if data else 1
         self._on_cpu = jax.default_backend() == "cpu"
         self.set_constants(problem.constants)
-        if self.large and self._kernel.hoisted:
-            prelude, used = self._kernel.compiled_prelude, {name: data[name] for name in self._kernel.data}
-            data |= in_blocks(lambda rows: self._run(prelude, rows, self._constants), used, count, self._size)
-            self._kernel = self._kernel.hoisted[1]
-        whole = problem.block()._replace(data=[data[name] for name in self._kernel.data])
+        whole = problem.block()
         width = sum(design.cost for design in whole.designs)
         spans = -(-count * (width + 1) // max(_SPAN_NUMBERS, 4 * problem.layout.size**2))
         spans = -(-spans // CORES) * CORES if self.large else spans
         step = -(-count // (spans * self._size)) * self._size
         self._spans = [self._span(whole, start, min(start + step, count)) for start in range(0, count, step)]
         self._workers = CORES if self.large or count * (width + self._kernel.shared) ** 2 > 1e7 else 1
+        if self.large and self._kernel.hoisted:
+            self._hoist(self._kernel.hoisted[1])
+
+    def _hoist(self, rest: Kernel) -> None:
+        """Compute the costly terms in the data alone once, and keep them as data."""
+        pieces = [data for span in self._spans for _, data in span.pieces]
+
+        def extend(data: list[Any], _: int) -> None:
+            given = dict(zip(self._kernel.data, data, strict=True))
+            given |= self._run(self._kernel.compiled_prelude, given, self._constants)
+            data[:] = jax.block_until_ready([given[name] for name in rest.data])
+
+        extend(pieces[0], 0)  # alone, since it may compile
+        for_each(extend, pieces[1:])
+        self._kernel = rest
 
     def set_constants(self, constants: Sequence[Any]) -> None:
         self._constants = jax.device_put(constants, cpu()) if constants else []

@@ -211,7 +211,7 @@ def solve_pack(
 ) -> tuple[Any, Any]:
     """Returns a row of results for each slot, and the flat `Saved`.
 
-    `counts` are the slots in use, and whether the last eighth of the work may be left for a later pack,
+    `counts` are the slots in use, and whether the last third of the work may be left for a later pack,
     so that the others need not wait for them.
     """
     layout, slots = problem.layout, len(given)
@@ -280,7 +280,7 @@ def _newton(loss: Any, state: NewtonState, limit: Any, sizes: Any, unitless: Any
 
     def busy(carry: Any) -> Any:
         going = ~_ended(carry[0], limit)
-        return going.any() & (8 * (sizes * going).sum() >= (sizes * ~state.done).sum()) & (carry[2] < _STEPS_PER_CALL)
+        return going.any() & (3 * (sizes * going).sum() >= (sizes * ~state.done).sum()) & (carry[2] < _STEPS_PER_CALL)
 
     return jax.lax.while_loop(busy, step, (state, state.value, 0))[:2]
 

@@ -37,7 +37,7 @@ def estimates(layout: Layout, verdict: Verdict, transform: np.ndarray | None) ->
     free = np.isin(np.arange(values.shape[1]), layout.free_entries)
     whole = size(doubts.basis)
     named = size(doubts.basis * doubts.named[..., None]) > 1e-6 * whole
-    weak = free & ~(size(doubts.weak) < 1e-6 * whole) & doubts.weak.any(axis=(1, 2), keepdims=True)[..., 0]
+    weak = free & ~(size(doubts.weak) < 1e-6 * whole) & np.reshape(doubts.weak.any(axis=(1, 2)), (-1, 1))
     drift = in_user_units(doubts.drift[..., None])
     heading = np.where(size(doubts.flat) > 1e-6 * whole, 0.0, push(drift)[..., 0])
     low, high = layout.entry_bounds()

@@ -12,9 +12,28 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
+_WORTH_SOLVING = 64
 _UNROLLED = 8  # up to this size, loops are written out, so that they fuse and vectorize across the fits
+
+
+class _InverseFactor:
+    """The inverse of a Cholesky factor. Solving with it a few times is cheaper than inverting it."""
+
+    __array_ufunc__ = None
+
+    def __init__(self, factor: np.ndarray) -> None:
+        self._factor = factor
+
+    def __matmul__(self, vector: np.ndarray) -> np.ndarray:
+        return blas.dtrsv(self._factor, vector)  # pyright: ignore
+
+    def __rmatmul__(self, vector: np.ndarray) -> np.ndarray:
+        return blas.dtrsv(self._factor, vector, trans=1)  # pyright: ignore
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return lapack.dtrtri(self._factor)[0]  # pyright: ignore
 
 
 class OnHost:
@@ -43,7 +62,8 @@ class OnHost:
         shifted = matrix.copy()
         shifted.flat[:: len(matrix) + 1] += shift
         factor, failed = lapack.dpotrf(shifted.T, overwrite_a=True)  # pyright: ignore
-        return np.full_like(matrix, np.nan) if failed else lapack.dtrtri(factor, overwrite_c=True)[0]  # pyright: ignore
+        root = _InverseFactor(factor * np.nan if failed else factor)
+        return root if len(matrix) > _WORTH_SOLVING else np.asarray(root)
 
     def only_if(self, needed: Any, compute: Callable[[], Any], otherwise: Any) -> Any:
         """`pick`, with no computing unless some fit needs it."""

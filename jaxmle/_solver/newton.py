@@ -140,7 +140,7 @@ def certify(state: NewtonState, start: Any, unitless: Any) -> tuple[Any, Any]:
     """Whether this is beyond doubt a maximum, at no further evaluation; and the Hessian's inverse root."""
     ops = algebra_for(state.gradient)
     xp = ops.xp
-    root, curvature = ops.inverse_root(state.hessian, 0.0), ops.diagonal(state.hessian)
+    root, curvature = xp.asarray(ops.inverse_root(state.hessian, 0.0)), ops.diagonal(state.hessian)
     size = xp.maximum(abs(state.point), abs(start))
     reference = reference_curvature(curvature, state.peak, size, state.count, per_coordinate(unitless, size), xp)
     inflation = ops.total((root * root).swapaxes(0, 1)) * reference
