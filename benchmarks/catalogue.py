@@ -215,11 +215,7 @@ ENTRIES = {
         lambda: exported("truncated")("poisson", lower=1),
     ),
     "mixture": Entry(
-        draw_mixture,
-        mixture_peers,
-        lambda: exported("mixture")("normal", 2),
-        predictors=False,
-        answer=mixture_answer,
+        draw_mixture, mixture_peers, lambda: exported("mixture")("normal", 2), predictors=False, answer=mixture_answer
     ),
 }
 

@@ -54,12 +54,7 @@ def against_peers(ours, target, peers):
         return text, "", goal, "no peer agrees" if peers else "peers not run"
     ratio = fastest.seconds / ours.seconds
     unchecked = "" if any(peer.agrees for peer in peers) else ", but the answer is unchecked"
-    return (
-        text,
-        f"{'' if fastest.agrees else '> '}{ratio:.2f}×",
-        goal,
-        verdict(ratio >= target.ratio) + unchecked,
-    )
+    return (text, f"{'' if fastest.agrees else '> '}{ratio:.2f}×", goal, verdict(ratio >= target.ratio) + unchecked)
 
 
 def rows(name, workload, ours, peers_by_target):

@@ -93,12 +93,7 @@ class _Reader:
 
     def __init__(self, model: Any, options: DataOptions, params: Any, fixed: Any) -> None:
         self._given = get_model(model) if isinstance(model, str) else model
-        self._model, self._options, self._params, self._fixed = (
-            as_model(model, params, fixed),
-            options,
-            params,
-            fixed,
-        )
+        self._model, self._options, self._params, self._fixed = (as_model(model, params, fixed), options, params, fixed)
 
     def read(self, data: Any, by: Any, shared: Any) -> tuple[Source, pd.Index, dict[str, np.ndarray]]:
         if data is None:

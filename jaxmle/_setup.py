@@ -14,11 +14,7 @@ from ._wording import choices, listing
 
 
 def set_up(
-    model: Any,
-    data: Any,
-    options: DataOptions,
-    params: Mapping[str, Any] | None,
-    fixed: Mapping[str, Any] | None,
+    model: Any, data: Any, options: DataOptions, params: Mapping[str, Any] | None, fixed: Mapping[str, Any] | None
 ) -> Problem:
     if data is None:
         return _without_data(model, options, params, fixed)

@@ -48,9 +48,7 @@ CASES = {
     r"`normal_logpdf` needs `data`, for `x`": lambda: fit(normal_logpdf, params=NORMAL),
     r"reads the parameter 'nu'": lambda: fit(lambda params: -(params["nu"] ** 2), params=MU),
     r"`fixed` names `sgima`.*Did you mean `sigma`": lambda: fit(
-        lambda params: normal_logpdf(Y, params["mu"], params["sigma"]).sum(),
-        params=NORMAL,
-        fixed={"sgima": 1.0},
+        lambda params: normal_logpdf(Y, params["mu"], params["sigma"]).sum(), params=NORMAL, fixed={"sgima": 1.0}
     ),
     r"pd.DataFrame\(records\)": lambda: fit("normal", [{"y": 1.0}, {"y": 2.0}]),
     r"`fixed` must be a dict": lambda: fit(lambda params: -(params["mu"] ** 2), params=MU, fixed=["mu"]),

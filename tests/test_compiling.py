@@ -75,11 +75,7 @@ def shifted(y, mu):
 
 @pytest.mark.parametrize(
     ("model", "params"),
-    [
-        (shifted, {"mu": 0.0}),
-        (jax.jit(shifted), {"mu": 0.0}),
-        (jaxmle.model(mu=jaxmle.real())(shifted), None),
-    ],
+    [(shifted, {"mu": 0.0}), (jax.jit(shifted), {"mu": 0.0}), (jaxmle.model(mu=jaxmle.real())(shifted), None)],
     ids=["function", "jitted", "model"],
 )
 def test_a_changed_global_is_noticed(monkeypatch, model, params):

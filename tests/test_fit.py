@@ -85,10 +85,7 @@ def test_a_vector_parameter(frame, product):
     assert fit.names == ["beta[0]", "beta[1]", "beta[2]"]
     assert_matches(fit, logit(frame.hit, design))
     held = jaxmle.fit(
-        logpdf,
-        {"y": frame.hit, "x": design},
-        params={"beta": [0, 0, 0], "beta[0]": 1.0},
-        fixed={"beta[1]": 0.5},
+        logpdf, {"y": frame.hit, "x": design}, params={"beta": [0, 0, 0], "beta[0]": 1.0}, fixed={"beta[1]": 0.5}
     )
     assert held.params["beta"][1] == 0.5
     assert_matches(held, logit(frame.hit, design[:, [0, 2]], offset=0.5 * design[:, 1]))

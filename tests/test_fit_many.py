@@ -146,9 +146,7 @@ def test_a_vector_as_long_as_the_fits_is_still_a_vector_or_else_refused():
     np.testing.assert_allclose(fits.params["beta"][1], np.linalg.lstsq(x[1], y[1])[0], rtol=1e-6)
     with pytest.raises(ValueError, match="one start per fit or one vector"):
         jaxmle.fit_many(
-            lambda y, x, beta, sigma: norm.logpdf(y, jnp.sum(x * beta), sigma),
-            {"y": y, "x": x},
-            params=params,
+            lambda y, x, beta, sigma: norm.logpdf(y, jnp.sum(x * beta), sigma), {"y": y, "x": x}, params=params
         )
 
 
@@ -209,13 +207,7 @@ def test_each_fit_has_its_own_status_and_disturbs_no_other():
     with pytest.warns(jaxmle.FitWarning, match="5 of 12 fits") as caught:
         fits = jaxmle.fit_many("logistic", y, x)
     assert len(caught) == 1
-    assert list(fits.status[:6]) == [
-        "invalid_data",
-        "separation",
-        "not_identified",
-        "converged",
-        *["invalid_data"] * 2,
-    ]
+    assert list(fits.status[:6]) == ["invalid_data", "separation", "not_identified", "converged", *["invalid_data"] * 2]
     assert fits.params["p"][1, 1] == np.inf
     assert "`x1` is missing in row 7" in fits.message(0)
     assert "`y` is 2 in row 9" in fits.message(4)
@@ -230,10 +222,7 @@ def test_boundary_and_unbounded_fits():
     counts = quietly(jaxmle.fit_many, "poisson", [[0, 0, 0], [1, 2, 3], [1, -1, 2], [1, 0.5, 2]])
     assert list(counts.status) == ["boundary", "converged", "invalid_data", "invalid_data"]
     np.testing.assert_allclose(counts.params["rate"], [0, 2, np.nan, np.nan])
-    assert list(quietly(jaxmle.fit_many, "normal", [[2.0, 2, 2], [1, 2, 4]]).status) == [
-        "unbounded",
-        "converged",
-    ]
+    assert list(quietly(jaxmle.fit_many, "normal", [[2.0, 2, 2], [1, 2, 4]]).status) == ["unbounded", "converged"]
 
 
 def test_bad_rows_in_groups_are_named_by_their_place_in_the_table_or_dropped():

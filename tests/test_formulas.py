@@ -61,11 +61,7 @@ def test_a_dot_skips_columns_with_another_role(frame):
     assert fit.names == ["rate:Intercept", "rate:x", "rate:z"]
     fit = jaxmle.fit("normal", frame[["height", "x"]], {"mu": "height ~ .", "sigma": "~ ."})
     assert fit.names == ["mu:Intercept", "mu:x", "sigma:Intercept", "sigma:x"]
-    assert jaxmle.fit("normal", frame[["wait", "x"]], "log(wait) ~ .").names == [
-        "mu:Intercept",
-        "mu:x",
-        "sigma",
-    ]
+    assert jaxmle.fit("normal", frame[["wait", "x"]], "log(wait) ~ .").names == ["mu:Intercept", "mu:x", "sigma"]
 
 
 def test_whole_numbers_name_their_levels_as_written(frame):

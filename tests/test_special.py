@@ -141,14 +141,7 @@ GAMMA = grid(SHAPES, [1e-100, 1e-5, 0.3, 0.999, 1.002, 4.1, 30, 800, 1e12]) + [
 ]
 BETA = grid([1e-3, 1, 3.5, 1e4], [1e-3, 0.4, 40, 1e8], [-140, -16, 0, 2.2, 60]) + [
     (a, b, np.log(a / b) + k * (1 / a + 1 / b) ** 0.5)
-    for a, b, k in [
-        (30, 50, 0.5),
-        (1e8, 20, -3),
-        (20, 1e8, -0.5),
-        (1e4, 1e4, 1),
-        (1e8, 3e8, -9),
-        (1e8, 3e8, 3),
-    ]
+    for a, b, k in [(30, 50, 0.5), (1e8, 20, -3), (20, 1e8, -0.5), (1e4, 1e4, 1), (1e8, 3e8, -9), (1e8, 3e8, 3)]
 ]
 LOG_THETAS = np.log([1e-6, 0.3, 2, 9, 1e3, 1e8, 1e15])
 COUNTS = grid([0, 2, 7, 300], [-30, -2, 1.5, 6, 25], LOG_THETAS) + grid([1], [-2, 6], LOG_THETAS)
@@ -181,13 +174,7 @@ CASES = [
     Case("log1p_ratio", "x", lambda x: mp.log1p(x) / x if x else 1, grid([*AROUND_ZERO, 30, 1e9]), 1e-12),
     Case("expm1_ratio", "x", lambda x: mp.expm1(x) / x if x else 1, grid([*AROUND_ZERO, 300, -800]), 1e-13),
     Case("log1mexp", "x", log1mexp, grid([-1e-12, -1e-3, -0.126, -0.69, -0.7, -5, -40, -600]), 1e-13),
-    Case(
-        "log1mexpexp",
-        "x",
-        lambda x: log1mexp(-mp.exp(x)),
-        grid([-40, -5, -0.69, -0.51, -0.49, 0, 1, 3.5, 6]),
-        1e-12,
-    ),
+    Case("log1mexpexp", "x", lambda x: log1mexp(-mp.exp(x)), grid([-40, -5, -0.69, -0.51, -0.49, 0, 1, 3.5, 6]), 1e-12),
     Case("logdiffexp", "xx", lambda a, b: a + log1mexp(b - a), grid([-3, 0, 20], [-3.001, -8, -50]), 1e-13),
     Case("poisson_logpmf", "xx", poisson, grid([0, 1, 2, 9, 300], [-700, -30, 0.1, 0.7, 2.3, 30]), 1e-13),
     # Rounding log_rate alone moves these by about 1e-15 sqrt(y).

@@ -34,10 +34,7 @@ def design_of(frame):
 
 @pytest.mark.parametrize("make", TABLES.values(), ids=TABLES)
 def test_tables(frame, make):
-    fit, reference = (
-        jaxmle.fit("logistic", make(frame), "hit ~ x + group"),
-        logit(frame.hit, design_of(frame)),
-    )
+    fit, reference = (jaxmle.fit("logistic", make(frame), "hit ~ x + group"), logit(frame.hit, design_of(frame)))
     assert fit.names == ["p:Intercept", "p:x", "p:group[T.b]", "p:group[T.c]"]
     assert_matches(fit, reference)
     assert_allclose(fit.predict(make(frame[:2])), reference.mu[:2], rtol=1e-7)
@@ -127,10 +124,7 @@ def test_response_and_columns_name_the_data(frame):
         (pd.Categorical(["no", "yes", "no", "no"], ["yes", "no"]), 0.75),
         (pl.Series(["no", "yes", "no", "no"], dtype=pl.Enum(["yes", "no"])), 0.75),
         (pa.chunked_array([pa.array(pd.Categorical(["no", "yes", "no", "no"], ["yes", "no"], True))]), 0.75),
-        (
-            pd.Series(pd.arrays.ArrowExtensionArray(pa.array(pd.Categorical([1, 0, 1, 1], [1, 0], True)))),
-            0.25,
-        ),
+        (pd.Series(pd.arrays.ArrowExtensionArray(pa.array(pd.Categorical([1, 0, 1, 1], [1, 0], True)))), 0.25),
         (pa.array(pd.Categorical(["no", "yes", "no", "no"], ["yes", "no"], True)), 0.75),
     ],
 )

@@ -77,10 +77,7 @@ class Groups:
         for fault in self.faults:
             if (own := np.flatnonzero(self.places[fault.rows] == group)).size:
                 return Fault(
-                    fault.column,
-                    fault.rows[own],
-                    None if fault.values is None else fault.values[own],
-                    fault.advice,
+                    fault.column, fault.rows[own], None if fault.values is None else fault.values[own], fault.advice
                 )
         return None
 

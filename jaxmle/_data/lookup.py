@@ -81,7 +81,7 @@ def look_up(
         total,
         "numpy" if total <= 1500 else "sparse",
     )
-    table, full, sparse = scipy.sparse.csr_array(coded.__wrapped__), [], []
+    table, full, sparse = scipy.sparse.csr_array(coded.__wrapped__, dtype=float), [], []
     for term, columns in coded.model_spec.term_slices.items():
         names = _among(term, factors)
         own = table[firsts[names] : firsts[names] + sizes[names]][:, columns]

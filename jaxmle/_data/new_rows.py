@@ -16,12 +16,7 @@ from .table import Table, column_names, is_frame, is_table, numbers, widened
 
 
 def read_new_rows(
-    model: Model,
-    recipe: Recipe,
-    new: Any,
-    offset: Any,
-    parameters: Collection[str],
-    arguments: Collection[str],
+    model: Model, recipe: Recipe, new: Any, offset: Any, parameters: Collection[str], arguments: Collection[str]
 ) -> tuple[Rows, int]:
     """What the `parameters` and data `arguments` need of `new`, and how many rows `new` has."""
     table = Table(new if is_table(new) else None)

@@ -75,10 +75,7 @@ def assign_roles(model: Model, data: Any, options: DataOptions, table: Table, re
     offsets = {name: table.source(offset, "offset") for name, offset in by_parameter(options.offset, model).items()}
     frequencies, sampling = (
         None if given is None else table.source(given, label)
-        for given, label in [
-            (options.freq_weights, "freq_weights"),
-            (options.sampling_weights, "sampling_weights"),
-        ]
+        for given, label in [(options.freq_weights, "freq_weights"), (options.sampling_weights, "sampling_weights")]
     )
     responses = [sources[response]] if response in sources else []
     if options.response is not None:

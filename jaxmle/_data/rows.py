@@ -174,12 +174,7 @@ def read_rows(
 
 
 def learn_design(
-    model: Model,
-    parameter: str,
-    source: Formula | Matrix,
-    columns: Mapping[Any, Column],
-    count: int,
-    intercept: bool,
+    model: Model, parameter: str, source: Formula | Matrix, columns: Mapping[Any, Column], count: int, intercept: bool
 ) -> tuple[FormulaCoding | MatrixCoding, Design]:
     allowed = getattr(model.spaces[parameter], "intercept", True)
     if isinstance(source, Matrix):
@@ -209,12 +204,7 @@ def design_faults(coding: FormulaCoding | MatrixCoding, design: Design) -> list[
         return []
     advice = "The formula's transform is not defined there: change it, or leave the row out."
     return [
-        Fault(
-            each.column,
-            each.rows,
-            np.full(len(each.rows), np.nan) if each.values is None else each.values,
-            advice,
-        )
+        Fault(each.column, each.rows, np.full(len(each.rows), np.nan) if each.values is None else each.values, advice)
         for values, places in design.pieces()
         for each in non_finite(values, None, [coding.names[at] for at in places])
     ]

@@ -74,14 +74,7 @@ def _bfgs(hessian: np.ndarray, move: np.ndarray, turn: np.ndarray) -> np.ndarray
 
 
 def climb_with(
-    optimizer: Any,
-    problem: Problem,
-    loss: Loss,
-    start: np.ndarray,
-    count: float,
-    limit: int,
-    watch: Watch,
-    device: Any,
+    optimizer: Any, problem: Problem, loss: Loss, start: np.ndarray, count: float, limit: int, watch: Watch, device: Any
 ) -> NewtonState:
     """Any optax optimizer, on the whole data under jit. The state describes the point where it ends."""
     layout, total = problem.layout, problem.total_weight
@@ -109,12 +102,7 @@ def climb_with(
         descent, values = some_steps(descent, *arrays)
         for each in np.asarray(values)[: int(descent.steps) - steps]:
             watch(each)
-        point, steps, failed, before = (
-            np.asarray(descent.point),
-            int(descent.steps),
-            bool(descent.failed),
-            value,
-        )
+        point, steps, failed, before = (np.asarray(descent.point), int(descent.steps), bool(descent.failed), value)
         value, gradient, hessian = loss(point, "hessian")
         peak, gain = np.maximum(peak, np.abs(hessian.diagonal())), before - value
     return initial_state(point, count)._replace(

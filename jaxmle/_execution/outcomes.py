@@ -28,6 +28,13 @@ class Outcomes:
         values, errors, loglik, nobs = (np.full(shape, np.nan) for shape in [(count, entries)] * 2 + [count] * 2)
         return Outcomes(values, errors, loglik, nobs, np.zeros(count, np.int32), np.full(count, Cause.INVALID, np.int8))
 
+    def consolidate(self) -> None:
+        """Join the judged fits into one piece, in which a fit's latest judgement stands."""
+        if len(self.judged) > 1:
+            fits, found = zip(*reversed(self.judged), strict=True)
+            fits, latest = np.unique(np.concatenate(fits), return_index=True)
+            self.judged = [(fits, Estimates(*(np.concatenate(each)[latest] for each in zip(*found, strict=True))))]
+
     def points(self, layout: Layout, places: np.ndarray) -> list[np.ndarray]:
         """The point, drift and flat direction of the fits at these sorted `places`."""
         point = layout.point_of(self.values[places])

@@ -70,16 +70,14 @@ class Stacked:
 
     def plan(self, fits: np.ndarray, pack_rows: int, whole: bool) -> list[tuple[np.ndarray, Any]]:
         """The places in `fits` of each pack's fits, and its shape."""
-        slots = _slots(pack_rows // self.problem.rows.count, self.count)
+        slots = _slots(pack_rows // self.problem.rows.count, len(fits))
         return [(np.arange(at, min(at + slots, len(fits))), slots) for at in range(0, len(fits), slots)]
 
     def pack(self, fits: np.ndarray, slots: int) -> Pack:
         in_a_row = len(fits) == slots and bool((np.diff(fits) == 1).all())
         index = slice(fits[0], fits[0] + slots) if in_a_row else np.pad(fits, (0, slots - len(fits)), "edge")
         return Pack(
-            jax.tree.map(lambda each, common: each if common else each[index], self._arrays, self.common),
-            None,
-            None,
+            jax.tree.map(lambda each, common: each if common else each[index], self._arrays, self.common), None, None
         )
 
     def single(self, fit: int) -> Problem:
@@ -125,7 +123,7 @@ class Grouped:
             places = np.flatnonzero(lengths == length)
             places = places[np.argsort(-sizes[places], kind="stable")]
             least = 1 if whole else 16 if length == 32 else 128
-            slots = max(_slots(pack_rows // length, 2 * self.rows // length + self.count), least)
+            slots = max(_slots(pack_rows // length, int(sizes[places].sum()) // length + len(places)), least)
             edges, large, small = np.cumsum([0, *-(-sizes[places] // length)]), 0, len(places)
             while large < small:  # the largest groups that are left, topped up with the smallest
                 end = min(int(np.searchsorted(edges, edges[large] + slots, side="right")) - 1, small)
@@ -165,9 +163,9 @@ Source = Stacked | Grouped
 
 
 def _slots(most: int, needed: int) -> int:
-    """A power of two. Small packs keep their size, so that a new number of fits compiles nothing."""
+    """One of a few sizes, so that a new number of fits seldom compiles, yet a few stragglers get a small pack."""
     most = 1 << max(most.bit_length() - 1, 0)
-    return min(most, max(1 << (needed - 1).bit_length(), 2048))
+    return min([most, *(size for size in (1 << 11, 1 << 15) if size >= needed)])
 
 
 def _gather(array: np.ndarray, index: np.ndarray) -> np.ndarray:

@@ -71,3 +71,10 @@ def _unsettled(layout: Layout, verdict: Verdict, spread: np.ndarray) -> np.ndarr
 def sandwich_filling(root: Any, products: Any, total_weight: Any) -> Any:
     """M such that spread · M · spreadᵀ is V(Σ w s sᵀ)V. For V itself, M is the identity over the weight."""
     return root.mT @ products @ root / total_weight**2
+
+
+def standard_errors(spread: Any, root: Any, products: Any, total_weight: Any) -> Any:
+    """Of many fits, in NumPy or JAX: sandwich errors if there are `products`, or else observed ones."""
+    weight = total_weight[:, None, None]
+    filled = spread / weight if products is None else spread @ sandwich_filling(root, products, weight)
+    return (spread * filled).sum(axis=-1) ** 0.5

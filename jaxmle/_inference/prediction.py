@@ -103,10 +103,7 @@ def _predictor(problem: Problem, wanted: Target, rows: Rows, owner: Any) -> Call
     compiled = remembered(("predict", fingerprint(program)), lambda: jax.jit(of_block))
 
     def at(points: np.ndarray) -> np.ndarray:
-        inputs = [
-            *data.values(),
-            *(_coordinates(problem, part, wanted, rows, points, owner) for part in layout.parts),
-        ]
+        inputs = [*data.values(), *(_coordinates(problem, part, wanted, rows, points, owner) for part in layout.parts)]
         flags = [True] * len(data) + by_row
         rowwise = [each if flag else None for each, flag in zip(inputs, flags, strict=True)]
         common = [None if flag else each for each, flag in zip(inputs, flags, strict=True)]

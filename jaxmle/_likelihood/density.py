@@ -69,10 +69,7 @@ def density(
         found, closed_over = remembered((model, roles, *(part.space for part in parts), *data.items()), make)
     else:
         found, closed_over = make()
-    return found, [
-        *(part.pinned for part in parts if part.pinned is not None and part.is_constant),
-        *closed_over,
-    ]
+    return found, [*(part.pinned for part in parts if part.pinned is not None and part.is_constant), *closed_over]
 
 
 def _one_number(model: Model, data: Shapes) -> Rule:
@@ -117,8 +114,5 @@ def _density(model: Model, program: Program, parts: Sequence[Part], names: list[
             by_row.append(found[1])
         else:
             shared.append(variable)
-    constants = [
-        *(inputs[part] for part in parts if part.is_constant),
-        *program.inputs[len(names) + len(parts) :],
-    ]
+    constants = [*(inputs[part] for part in parts if part.is_constant), *program.inputs[len(names) + len(parts) :]]
     return Density(Kernel(program, data, by_row, shared, constants), products)

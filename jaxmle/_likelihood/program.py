@@ -12,20 +12,7 @@ import jax.core
 import numpy as np
 from jax.extend import core
 
-_COSTLY = {
-    "lgamma",
-    "digamma",
-    "log",
-    "log1p",
-    "pow",
-    "erf",
-    "erfc",
-    "erf_inv",
-    "sin",
-    "cos",
-    "while",
-    "scan",
-}
+_COSTLY = {"lgamma", "digamma", "log", "log1p", "pow", "erf", "erfc", "erf_inv", "sin", "cos", "while", "scan"}
 
 _TRACING_ADVICE = {
     jax.errors.TracerBoolConversionError: (

@@ -70,12 +70,7 @@ def default_start(layout: Layout, levels: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def guessed_starts(
-    model: Model,
-    layout: Layout,
-    data: Mapping[str, Any],
-    offsets: Sequence[Any],
-    levels: Sequence[Any],
-    xp: Any,
+    model: Model, layout: Layout, data: Mapping[str, Any], offsets: Sequence[Any], levels: Sequence[Any], xp: Any
 ) -> Any:
     """The points that the model's rule gives for these rows, not finite where it gives none."""
     found = call(model.start, data) if model.start else {}
@@ -92,9 +87,7 @@ def _guessed(model: Model, layout: Layout, guesses: Any, offsets: Sequence[Any],
         part: value
         for name, guess in guesses.items()
         for part, value in zip(
-            [part for part in layout.parts if part.parameter == name],
-            layout.trees[name].arrays(guess),
-            strict=True,
+            [part for part in layout.parts if part.parameter == name], layout.trees[name].arrays(guess), strict=True
         )
     }
     shifts = {part: each.mean() for part, each in zip(layout.term_parts, offsets, strict=True) if each is not None}

@@ -32,13 +32,7 @@ class Fits(Frozen):
     """One result for each key, as arrays along axis 0. Made by `jaxmle.fit_many`."""
 
     def __init__(
-        self,
-        source: Source,
-        keys: pd.Index,
-        outcomes: Outcomes,
-        settings: Settings,
-        given: np.ndarray,
-        data: Any,
+        self, source: Source, keys: pd.Index, outcomes: Outcomes, settings: Settings, given: np.ndarray, data: Any
     ) -> None:
         self._source, self._keys, self._outcomes = source, keys, outcomes
         self._problem, self._layout = source.problem, source.problem.layout
@@ -134,7 +128,7 @@ class Fits(Frozen):
                 return f"Invalid data: {error}"
             return "Invalid data: the data have changed since the fit, so the cause can no longer be shown."
         concerned = [found.concerned[row] for fits, found in outcomes.judged for row in np.flatnonzero(fits == at)]
-        entries = np.flatnonzero(concerned[-1] if concerned else [])
+        entries = np.flatnonzero(concerned[0] if concerned else [])
         names = [self._layout.entry_names[entry] for entry in entries]
         return describe(outcomes.cause[at], outcomes.steps[at], names, outcomes.values[at, entries], self._maxima(at))
 

@@ -144,9 +144,7 @@ class Traced(OnHost):
 
     def repeat(self, body: Callable[[Any], Any], state: Any) -> Any:
         return jax.lax.while_loop(
-            lambda state: ~jnp.all(state.settled),
-            lambda state: self.pick(state.settled, state, body(state)),
-            state,
+            lambda state: ~jnp.all(state.settled), lambda state: self.pick(state.settled, state, body(state)), state
         )
 
 

@@ -7,15 +7,7 @@ import numpy as np
 
 from .newton import NewtonState
 
-STATUSES = (
-    "converged",
-    "unbounded",
-    "separation",
-    "boundary",
-    "not_identified",
-    "not_converged",
-    "invalid_data",
-)
+STATUSES = ("converged", "unbounded", "separation", "boundary", "not_identified", "not_converged", "invalid_data")
 
 
 class Cause(enum.IntEnum):

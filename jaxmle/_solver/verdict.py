@@ -87,11 +87,7 @@ def _judge(
     if (suspect := firm & ~sound & ~held.any(axis=1)).any():
         other_hessian, other_root = site.differenced(suspect, root)
         mended = site.agrees(suspect & site.is_level(other_root, weak), other_hessian, other_root, [3 * PROBE])
-        cause[mended], root[mended], hessian[mended] = (
-            Cause.DIFFERENCED,
-            other_root[mended],
-            other_hessian[mended],
-        )
+        cause[mended], root[mended], hessian[mended] = (Cause.DIFFERENCED, other_root[mended], other_hessian[mended])
 
     # An edge that one coordinate meets alone is held while the others climb on.
     walls, near = site.walls(bounded & ~level & summit.done)
@@ -168,8 +164,4 @@ def _limit(site: Site, asked: np.ndarray, weak: np.ndarray, start: np.ndarray) -
     for j in np.flatnonzero(moved[several].any(axis=0)):
         alone = drift * (np.arange(drift.shape[1]) == j)
         needed[:, j] = site.rise(moved[:, j] & several, -alone) > site.noise
-    return (
-        drift * np.where(needed.any(axis=1, keepdims=True), needed, moved),
-        flat * asked[:, None, None],
-        better,
-    )
+    return (drift * np.where(needed.any(axis=1, keepdims=True), needed, moved), flat * asked[:, None, None], better)

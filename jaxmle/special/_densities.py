@@ -30,10 +30,7 @@ def _count_terms(y: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 
 @with_partials(
-    lambda y, log_rate, *_: log_rate - digamma(y + 1),
-    lambda y, log_rate, *_: y - jnp.exp(log_rate),
-    None,
-    None,
+    lambda y, log_rate, *_: log_rate - digamma(y + 1), lambda y, log_rate, *_: y - jnp.exp(log_rate), None, None
 )
 def _poisson(y: jax.Array, log_rate: jax.Array, log_y: jax.Array, peak: jax.Array) -> jax.Array:
     gap = jnp.where(y == 0, -1.0, log_rate - log_y)

@@ -10,18 +10,7 @@ from jax.typing import ArrayLike
 from ._rules import Elementwise, by_order, floats, horner, with_partials
 
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
-_BERNOULLI = (
-    1 / 6,
-    -1 / 30,
-    1 / 42,
-    -1 / 30,
-    5 / 66,
-    -691 / 2730,
-    7 / 6,
-    -3617 / 510,
-    43867 / 798,
-    -174611 / 330,
-)
+_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510, 43867 / 798, -174611 / 330)
 # The series reaches full precision from here on; smaller arguments are moved up by this much.
 _SHIFT = 8
 
@@ -93,8 +82,7 @@ def stirling_change(order: int) -> Elementwise:
     """
 
     @with_partials(
-        lambda x, step: stirling_change(order + 1)(x, step),
-        lambda x, step: stirling_error(order + 1, x + step),
+        lambda x, step: stirling_change(order + 1)(x, step), lambda x, step: stirling_error(order + 1, x + step)
     )
     def change(x: jax.Array, step: jax.Array) -> jax.Array:
         return jnp.where(step == 0, 0.0, stirling_error(order, x + step) - stirling_error(order, x))

@@ -7,14 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from ._densities import (
-    MAX_DF,
-    MAX_LOG_THETA,
-    capped,
-    negative_binomial_logpmf,
-    poisson_logpmf,
-    student_t_logpdf,
-)
+from ._densities import MAX_DF, MAX_LOG_THETA, capped, negative_binomial_logpmf, poisson_logpmf, student_t_logpdf
 from ._elementary import log1mexp
 from ._gamma import betaln_slope
 from ._logistic import log_sigmoid, sigmoid
