@@ -226,3 +226,9 @@ def test_the_same_arguments_give_the_same_model():
 def test_mistakes_are_named(action, message):
     with pytest.raises(ValueError, match=message):
         action()
+
+
+def test_no_extra_zeros_is_the_plain_model():
+    y = [0, 1, 2, 0, 3]
+    fit = jaxmle.fit("zero_inflated_poisson", y, fixed={"zero": 0.0})
+    np.testing.assert_allclose(fit.table(), jaxmle.fit("poisson", y).table(), rtol=1e-7)

@@ -113,3 +113,11 @@ def test_strict_promotion_settings_do_not_break_a_fit(frame):
         fit = jaxmle.fit(lambda x, mu: -((x - mu) ** 2) / 7, frame, {"mu": "~ 1"}, params={"mu": 0.0})
         assert_allclose(fit.predict(kind="mu"), frame.x.mean())
         assert fit.cov("sandwich") > 0
+
+
+def test_integer_data_do_not_overflow_in_a_users_function_and_still_index():
+    def logpdf(k, g, means):
+        return -((k**2 / 1e19 - means[g]) ** 2)
+
+    fit = jaxmle.fit(logpdf, {"k": [4 * 10**9, 5 * 10**9], "g": [0, 1]}, params={"means": np.zeros(2)})
+    np.testing.assert_allclose(fit.params["means"], [1.6, 2.5])

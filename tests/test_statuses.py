@@ -239,3 +239,62 @@ def test_thousands_of_levels_by_mistake_are_refused(column, formula, message):
 def test_too_many_parameters_are_refused_at_once():
     with pytest.raises(ValueError, match="the limit is 10,000"):
         jaxmle.fit(lambda p: -jnp.sum(p["w"] ** 2), params={"w": np.zeros(1_000_000)})
+
+
+@pytest.mark.parametrize("spread", [1.0, 3600.0])
+def test_an_intercept_outside_the_design_raises_no_alarm_beside_timestamps(spread):
+    rng = np.random.default_rng(11)
+    z = rng.normal(size=200)
+    y, stamps = np.digitize(z + rng.logistic(size=200), [-1, 0, 1]), 1.7e9 + spread * z
+    centred, fit = (jaxmle.fit("ordinal", y, x) for x in (stamps - 1.7e9, stamps))
+    many = jaxmle.fit_many("ordinal", y[None], stamps[None, :, None])
+    for found in (fit, many):
+        np.testing.assert_allclose(found.table().iloc[0, :2].astype(float), centred.table().iloc[0, :2], rtol=1e-5)
+    np.testing.assert_allclose(fit.predict(), centred.predict(), atol=1e-5)
+    np.testing.assert_allclose(fit.cov("sandwich")[0, 0], centred.cov("sandwich")[0, 0], rtol=1e-4)
+
+
+def test_a_curved_way_to_a_limit_is_not_taken_for_a_ridge():
+    rng = np.random.default_rng(12)
+    x = rng.normal(size=90)
+    assert_no_inference(failing("separation", "ordinal", np.digitize(x, [-0.5, 0.5]), x), "eta:x0", np.inf)
+    fit = failing("boundary", jaxmle.truncated("normal", lower=0), rng.exponential(size=80) ** 1.4)
+    assert_no_inference(fit, "mu", -np.inf)
+
+
+def test_surplus_parameters_with_a_bounded_range_are_still_a_ridge():
+    y, params = np.random.default_rng(13).normal(-5, 1, 40), {"a": 0.0, "extra": jaxmle.positive()}
+    failing("not_identified", lambda y, a, extra: norm.logpdf(y, a + extra), y, params=params)
+
+
+def test_a_location_that_any_of_a_range_suits_gets_no_limit():
+    model = jaxmle.interval_censored("normal", lower="first", upper="last")
+    fit = failing("boundary", model, {"first": [0, 1, 0.5], "last": [2, 3, 4.0]})
+    assert_no_inference(fit, "mu", np.nan)
+    assert_no_inference(fit, "sigma", 0)
+
+
+def test_a_level_with_a_constant_response_names_its_scale():
+    g = np.arange(60) % 3
+    data = {"y": np.where(g == 1, 2.0, np.random.default_rng(14).normal(size=60)), "g": np.array(list("abc"))[g]}
+    fit = failing("unbounded", "normal", data, {"mu": "y ~ g", "sigma": "~ g"})
+    assert_no_inference(fit, "sigma:g[T.b]", -np.inf)
+    assert "`mu" not in fit.message
+
+
+def test_separation_in_a_log_density_that_rounds_its_probability():
+    def textbook(y, x, flagged, a, b, c):
+        p = jax.nn.sigmoid(a + b * x + c * flagged)
+        return y * jnp.log(p) + (1 - y) * jnp.log(1 - p)
+
+    rng = np.random.default_rng(0)
+    x, flagged = rng.normal(size=60), np.arange(60) < 15
+    data = {"y": 1.0 * (flagged | (x > rng.logistic(size=60))), "x": x, "flagged": 1.0 * flagged}
+    assert_no_inference(failing("separation", textbook, data, params=dict.fromkeys("abc", 0.0)), "c", np.inf)
+
+
+def test_a_group_without_a_middle_level_keeps_its_other_cutpoints():
+    y = np.array([[0, 1, 2, 3, 1, 2], [0, 0, 2, 3, 3, 2]])
+    with pytest.warns(jaxmle.FitWarning):
+        fits = jaxmle.fit_many("ordinal", y, fixed={"eta": 0.0})
+    np.testing.assert_allclose(fits.params["cutpoints"][1], [-np.log(2), np.nan, np.log(2)], rtol=1e-6)

@@ -17,7 +17,7 @@ from .own_designs import OwnDesigns
 from .pack_solver import BAD_DATA, BAD_GRADIENT, BAD_START, CERTAIN, DOUBTFUL, Saved
 from .packing import Source
 from .progress import Progress
-from .rebasing import mixable, nearly_collinear
+from .rebasing import foldable, mixable, nearly_collinear
 from .settings import Settings
 from .single import PERHAPS_KINKED, solve
 
@@ -96,15 +96,16 @@ class _Batch:
             found = Summit.of(go(which, starts, np.maximum(self.settings.limit - steps, 0), held).state)
             return found._replace(steps=found.steps + steps)
 
-        by_newton, kinds = self.settings.optimizer is None, Kinds(self.layout.unitless, self.problem.coefficients)
+        by_newton = self.settings.optimizer is None
+        kinds = Kinds(self.layout.unitless, self.problem.coefficients, self.layout.logged)
         verdict = settle(evaluate, climb if by_newton else None, Summit.of(ended.state), ended.start.T, kinds)
         products = None if self.problem.rows.sampling is None else go(..., verdict.summit.point, 0).products.T
         self._keep(fits, verdict, transform, ended.weight, products)
 
         # What `fit` does about kinks and nearly collinear parameters, it does for these fits one at a time.
         rescued = np.isin(verdict.cause, PERHAPS_KINKED)
-        if mixable(self.problem).sum() > 1:
-            rescued |= nearly_collinear(self.problem, evaluate(..., ended.start.T, "hessian")[2])
+        if (among := mixable(self.problem) | foldable(self.problem)).sum() > 1:
+            rescued |= nearly_collinear(among, evaluate(..., ended.start.T, "hessian")[2])
         rescued &= by_newton and self.settings.limit > 10
         self.progress.advance(int((~rescued).sum()))
         for fit in fits[rescued]:

@@ -11,16 +11,24 @@ from .progress import Progress
 from .run import Run
 from .settings import Settings, Solved
 
+_MOST_FOLDED = 100
+
 
 def mixable(problem: Problem) -> np.ndarray:
-    """The free coordinates that a new basis may mix: real ones that no design multiplies."""
+    """The free coordinates that a new basis may mix: those with units, which no design multiplies."""
     layout = problem.layout
-    return layout.mask(lambda part: part.space.is_real and part not in layout.term_parts)
+    return layout.mask(lambda part: part not in layout.term_parts) & ~layout.unitless
 
 
-def nearly_collinear(problem: Problem, hessians: np.ndarray) -> np.ndarray:
-    """For each Hessian, whether those coordinates leave it fewer than about six digits."""
-    kept = np.flatnonzero(mixable(problem))
+def foldable(problem: Problem) -> np.ndarray:
+    """Those that it may mix once the designs are folded in, if that adds any and costs little."""
+    layout = problem.layout
+    return ~layout.unitless & (bool(layout.terms) and layout.size <= _MOST_FOLDED and mixable(problem).any())
+
+
+def nearly_collinear(among: np.ndarray, hessians: np.ndarray) -> np.ndarray:
+    """For each Hessian, whether the coordinates `among` leave it fewer than about six digits."""
+    kept = np.flatnonzero(among)
     if len(kept) < 2:
         return np.zeros(len(hessians), bool)
     block = np.nan_to_num(hessians[:, kept[:, None], kept])

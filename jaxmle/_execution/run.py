@@ -111,6 +111,6 @@ class Run:
             state = climb(mean_loss(self._sums, held[0]), starts[0], self._newton, limit, self._watch)
             return Summit.of(state._replace(steps=state.steps + steps[0]))
 
-        kinds = Kinds(self.problem.layout.unitless, self.problem.coefficients)
+        kinds = Kinds(self.problem.layout.unitless, self.problem.coefficients, self.problem.layout.logged)
         again = climb_again if self.settings.optimizer is None else None
         return settle(evaluate, again, Summit.of(state), start[None], kinds)

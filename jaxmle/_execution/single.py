@@ -13,7 +13,7 @@ from .bad_start import BadStart, explain_bad_start, finite_start, refuse_bad_ind
 from .host import HostSums
 from .kinks import through_kinks
 from .progress import Progress
-from .rebasing import in_a_better_basis, nearly_collinear
+from .rebasing import foldable, in_a_better_basis, mixable, nearly_collinear
 from .run import Run
 from .settings import Settings, Solved
 
@@ -119,11 +119,12 @@ def _from(problem: Problem, settings: Settings, progress: Progress, start: np.nd
         if found.verdict.cause[0] in (Cause.SEPARATED, Cause.AT_LIMIT) and found.loglik > solved.loglik - 1e-6:
             return found
     doubtful = solved.verdict.doubts is not None and cause != Cause.AT_EDGE
-    if (
-        settings.optimizer is None
-        and doubtful
-        and (cause in PERHAPS_KINKED or nearly_collinear(problem, solved.verdict.summit.hessian)[0])
-    ):
+    if settings.optimizer is not None or not doubtful:
+        return solved
+    # An intercept outside the design, such as a cutpoint, is beyond the reach of the design's own whitening.
+    if foldable(problem).any() and nearly_collinear(foldable(problem), run.loss(free, "hessian")[2][None])[0]:
+        return in_a_better_basis(solved._replace(problem=run.problem.folded()), settings, progress) or solved
+    if cause in PERHAPS_KINKED or nearly_collinear(mixable(problem), solved.verdict.summit.hessian)[0]:
         return in_a_better_basis(solved, settings, progress) or solved
     return solved
 

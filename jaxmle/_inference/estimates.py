@@ -46,12 +46,16 @@ def estimates(layout: Layout, verdict: Verdict, transform: np.ndarray | None) ->
         # Such a space has edges, like a singular matrix, that are at no entry's own limit.
         entries = layout.entries[part]
         at_edge = drift[:, layout.coordinates[part], 0].any(axis=1) & ~(weak | named)[:, entries].any(axis=1)
-        weak[at_edge, entries] = True
+        moves = drift[at_edge, layout.coordinates[part], 0] != 0
+        weak[at_edge, entries] = moves if moves.shape[1] == entries.stop - entries.start else True
         limits[:, entries][~(np.abs(limits - values)[:, entries] < 1e-6)] = np.nan
 
     unbounded, stopped = cause == Cause.UNBOUNDED, STATUS_OF[cause] == "not_converged"
     # A threshold that meets the data stays where it is; a scale or a huge value is on its way to a limit.
-    runs_off = named & unbounded & ((np.abs(values) > 1e15) | np.isfinite(low) | np.isfinite(high))
+    scales = np.isfinite(low) | np.isfinite(high)
+    for part in layout.term_parts:
+        scales[layout.entries[part]] |= not part.space.is_real
+    runs_off = named & unbounded & ((np.abs(values) > 1e15) | (scales & (heading != 0)))
     concerned = np.where(stopped & (cause != Cause.BLOCKED), _unsettled(layout, verdict, spread) & free, weak | named)
     spread[weak | named | unbounded | stopped] = np.nan
     flat = in_user_units(doubts.flat) @ np.cos(np.arange(len(layout.free)))

@@ -1,5 +1,6 @@
 """A model's functions, traced for one row in the coordinates that the solver moves."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -47,7 +48,21 @@ def trace_rule(
         return jnp.asarray(result)
 
     shapes = [part.space.value_shape if part.is_constant else part.space.inner_shape for part in parts]
-    return trace(of_row, [*data.values(), *(jax.ShapeDtypeStruct(each, np.float64) for each in shapes)], model.name)
+
+    def with_floats(names: Sequence[str]) -> tuple[Program, list[np.ndarray]]:
+        given = [jax.ShapeDtypeStruct(each.shape, float) if name in names else each for name, each in data.items()]
+        return trace(of_row, [*given, *(jax.ShapeDtypeStruct(each, float) for each in shapes)], model.name)
+
+    # Integers overflow silently, as in k**3, so only those that serve as indices or bounds stay integers.
+    integers = [name for name, each in data.items() if each.dtype == np.int64]
+    if integers:
+        with contextlib.suppress(ValueError):
+            return with_floats(integers)
+    floats, found = [], with_floats([])
+    for name in integers if len(integers) > 1 else ():
+        with contextlib.suppress(ValueError):
+            floats, found = [*floats, name], with_floats([*floats, name])
+    return found
 
 
 def density(

@@ -46,6 +46,7 @@ class Layout:
         loose = [np.full(part.shape, True) if part.pinned is None else np.isnan(part.pinned) for part in self.moving]
         self.free_entries = np.flatnonzero(np.concatenate([[], *(each.ravel() for each in loose)]))
         self.unitless = self.mask(lambda part: part.space.unitless if part.is_linked else False)
+        self.logged = self.mask(lambda part: part.columns is not None and not part.space.is_real)
 
     def require_freedom(self) -> None:
         if not len(self.free):

@@ -1,5 +1,6 @@
 """A model bound to its rows: all that is needed to compute the sums at any point."""
 
+import copy
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -12,13 +13,14 @@ import numpy as np
 from .._data.design import Design, spread
 from .._data.rows import Recipe, Rows
 from .._model import ByName, Model, arguments, call, from_function
+from .compiling import remembered
 from .density import Shapes, density
 from .kernel import Kernel
 from .layout import Layout
 from .parameters import declared_spaces, read_parameters
 from .program import fingerprint, trace
 from .starts import default_start, first_finite, given_start, guessed_starts
-from .sums import Block
+from .sums import Block, TracedDesign, linear_predictors
 
 _START_ROWS = 512  # always this many, so that a rule written with jax.numpy compiles once
 
@@ -35,6 +37,7 @@ class Problem:
     constants: Sequence[Any]
     designs: Sequence[Design]
     transform: np.ndarray | None = None
+    unfolded: "Problem | None" = None  # see `folded`
 
     @functools.cached_property
     def total_weight(self) -> float:
@@ -123,10 +126,39 @@ class Problem:
     def in_solver_units(self, point: np.ndarray) -> np.ndarray:
         return (point if self.transform is None else np.linalg.solve(self.transform, point))[self.layout.free]
 
+    def folded(self) -> "Problem":
+        """With the designs as data and every coordinate shared, so that a new basis can mix them all."""
+        kernel, terms, block = self.kernel, self.layout.terms, self.block()
+        offsets = [np.zeros(self.rows.count) if each is None else each for each in block.offsets]
+        arrays = [*block.data, *(design.dense() for design in block.designs), *offsets]
+        own, last = len(block.data), len(arrays)
+
+        def of_row(*values: Any) -> Any:
+            designs = [TracedDesign(row[:, None]) for row in values[own : own + len(terms)]]
+            row = Block([], designs, values[own + len(terms) : last], None)
+            eta, shared = linear_predictors(terms, row, values[last], jax.numpy)
+            shared = np.zeros(0) if shared is None else shared
+            return kernel.rows(eta, shared, [each[None] for each in values[:own]], values[last + 1 :])[0]
+
+        def make() -> Kernel:
+            program, _ = trace(of_row, shapes, self.model.name)
+            inputs = program.inputs
+            return Kernel(
+                program, dict(enumerate(inputs[:last])), [], [inputs[last]], inputs[last + 1 :], kernel.forward
+            )
+
+        like = [*(each[0] for each in arrays), self.layout.pinned, *self.constants]
+        shapes = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in like]
+        layout = copy.copy(self.layout)
+        layout.terms, layout.term_parts = (), []
+        rows = self.rows.replace(data=dict(enumerate(arrays)), designs={}, offsets={})
+        folded = remembered((kernel, terms, *shapes), make)
+        return self.replace(rows=rows, layout=layout, kernel=folded, designs=[], unfolded=self)
+
     def rebased(self, basis: np.ndarray) -> "Problem":
         """With the shared coordinates taken along the columns of `basis`."""
         transform = np.eye(self.layout.size) if self.transform is None else self.transform.copy()
-        transform[-len(basis) :, -len(basis) :] = basis
+        transform[:, -len(basis) :] = transform[:, -len(basis) :] @ basis
         return self.replace(
             kernel=self.kernel.variant(rebased=True), constants=[*self.constants, basis], transform=transform
         )

@@ -49,8 +49,15 @@ class Program:
         jaxpr = closed.jaxpr
         return Program((*jaxpr.invars, *jaxpr.constvars), tuple(jaxpr.eqns), tuple(jaxpr.outvars)), list(closed.consts)
 
+    def _as_traced(self, values: Sequence[Any]) -> list[Any]:
+        """Integer data are floats to a function that can take them so."""
+        return [
+            value.astype(float) if each.aval.dtype == float and getattr(value, "dtype", None) == np.int64 else value
+            for each, value in zip(self.inputs, values, strict=True)
+        ]
+
     def __call__(self, *values: Any) -> list[Any]:
-        known = dict(zip(self.inputs, values, strict=True))
+        known = dict(zip(self.inputs, self._as_traced(values), strict=True))
 
         def read(atom: Any) -> Any:
             return atom.val if is_literal(atom) else known[atom]
@@ -64,7 +71,7 @@ class Program:
 
         A value's mark is the union of the bits of the inputs that it depends on.
         """
-        known = dict(zip(self.inputs, zip(values, marks, strict=True), strict=True))
+        known = dict(zip(self.inputs, zip(self._as_traced(values), marks, strict=True), strict=True))
 
         def read(atoms: Sequence[Any]) -> tuple[list[Any], list[int]]:
             pairs = [(atom.val, 0) if is_literal(atom) else known[atom] for atom in atoms]

@@ -42,6 +42,13 @@ def _gives_zeros(model: Model) -> bool:
     return bool(in_support(model, {response_of(model): np.zeros(1)}))
 
 
+def _log_add(logit: Any, own: Any) -> Any:
+    """log(exp(logit) + exp(own)). The logit is -inf where `zero` is fixed at 0."""
+    never = logit == -jnp.inf
+    logit = jnp.where(never, 0.0, logit)
+    return jnp.where(never, own, logit + special.softplus(own - logit))
+
+
 @cached
 def _zero_inflated(model: Model) -> Model:
     require_unused(model, "zero", "logit_zero")
@@ -52,14 +59,14 @@ def _zero_inflated(model: Model) -> Model:
     def logpdf(values: Values) -> Any:
         is_zero, logit = values[response] == 0, values["logit_zero"]
         own = call(model.logpdf, values if gives_zeros else only_where(~is_zero, model, values))
-        either = logit + special.softplus(own - logit) if gives_zeros else logit
+        either = _log_add(logit, own) if gives_zeros else logit
         return special.log_sigmoid(-logit) + jnp.where(is_zero, either, own)
 
     def tail(own: Any, holds_zero: Any) -> Rule:
         def rule(values: Values) -> Any:
             y, logit = values[response], values["logit_zero"]
             value = own(model, values, y)
-            value = jnp.where(holds_zero(y), logit + special.softplus(value - logit), value)
+            value = jnp.where(holds_zero(y), _log_add(logit, value), value)
             return jnp.minimum(special.log_sigmoid(-logit) + value, 0.0)
 
         return ByName(rule, needs(model.logcdf, model.logsf, "logit_zero"))

@@ -44,8 +44,8 @@ class Fit(Frozen):
     """Estimates, their errors, and a verdict on whether to trust them. Made by `jaxmle.fit`."""
 
     def __init__(self, solved: Solved, data: Any, nobs: float | None = None) -> None:
-        self._solved, self._problem, self._verdict = solved, solved.problem, solved.verdict
-        self._layout, self._data, self._nobs = solved.problem.layout, data, nobs
+        self._solved, self._problem, self._verdict = solved, solved.problem.unfolded or solved.problem, solved.verdict
+        self._layout, self._data, self._nobs = self._problem.layout, data, nobs
         self._estimates = estimates(self._layout, solved.verdict, solved.problem.transform)
         self._surveyed = solved.problem.rows.sampling is not None
         self._errors = self._standard_errors(None)
@@ -136,7 +136,7 @@ class Fit(Frozen):
     @functools.cached_property
     @numerics()
     def _derivatives(self) -> Sequence[np.ndarray]:
-        summit, transform, free = self._verdict.summit, self._problem.transform, self._layout.free
+        summit, transform, free = self._verdict.summit, self._solved.problem.transform, self._layout.free
         gradient, hessian = (-self._problem.total_weight * each[0] for each in (summit.gradient, summit.hessian))
         if transform is not None:
             inverse = np.linalg.inv(transform[np.ix_(free, free)])

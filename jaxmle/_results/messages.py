@@ -64,7 +64,8 @@ _TEMPLATES = {
     ),
     Cause.BLOCKED: (
         "Not converged: the search ran into a region where the log-density is not finite, whose edge depends "
-        "on {names}. Declare each parameter's range, or write the model so that one parameter sets the edge. " + _GO_ON
+        "on {names}. There may be no maximum inside it. In a model of your own, declare each parameter's range, "
+        "and take logs without rounding a probability to 0 or 1, as `jaxmle.special.log_sigmoid` does. " + _GO_ON
     ),
     Cause.ROUGH: (
         "Not converged: the score is zero, but it does not change smoothly in {names}, so there is no "

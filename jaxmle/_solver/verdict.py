@@ -21,6 +21,7 @@ class Kinds(NamedTuple):
 
     unitless: np.ndarray
     coefficients: np.ndarray
+    logged: np.ndarray  # coefficients on a log or logit scale
 
 
 def settle(evaluate: Evaluate, climb: Climb | None, summit: Summit, start: np.ndarray, kinds: Kinds) -> Verdict:
@@ -43,7 +44,48 @@ def settle(evaluate: Evaluate, climb: Climb | None, summit: Summit, start: np.nd
         kept = gained | (verdict.cause[which] != Cause.FLAT)
         assign(verdict, which[kept], select(latest, kept))
         onward[~kept] = np.nan
+    if climb is not None:
+        _follow_curves(climb, verdict, start, kinds)
     return verdict
+
+
+def _follow_curves(climb: Climb, verdict: Verdict, start: np.ndarray, kinds: Kinds) -> None:
+    """A way to a limit that is curved looks like a ridge. Hold one coordinate back, then ahead, and climb.
+
+    Along a ridge nothing is lost by going back. Toward a limit something is, and nothing by going on.
+    """
+    assert verdict.doubts is not None
+    which = np.flatnonzero(verdict.cause == Cause.FLAT)
+    summit, doubts = select(verdict.summit, which), select(verdict.doubts, which)
+    way = summit.point - start[which]
+    unit, loading = (np.linalg.norm(each, axis=-1) for each in (doubts.basis, doubts.weak))
+    held = np.arange(way.shape[1]) == (np.abs(way) * loading / unit**2).argmax(axis=1, keepdims=True)
+    noise = 1e-6 + 1e-11 * np.abs(summit.count * summit.value)
+
+    def climbed(asked: np.ndarray, starts: np.ndarray) -> tuple[Summit, np.ndarray]:
+        found = climb(which[asked], starts[asked], held[asked], 0 * summit.steps[asked])
+        return found, (found.value - summit.value[asked]) * found.count / noise[asked]
+
+    asked = (way * held * loading).any(axis=1)
+    if asked.any():
+        behind, lost = climbed(asked, start[which])
+        # Surplus parameters can lose by going back too, but then the others end on a ridge or at a limit.
+        size = np.where(kinds.unitless, 1.0, np.abs(behind.point) + np.abs(start[which][asked]))
+        curvature = behind.count[:, None] * np.diagonal(behind.hessian, axis1=1, axis2=2)
+        faded = (curvature < 1e-6 * behind.peak * behind.count[:, None]) & (curvature * size**2 < 1e-6)
+        asked[asked] = np.isfinite(lost) & (lost > 1) & behind.done & ~(faded & ~held[asked]).any(axis=1)
+    if asked.any():
+        step = 0.3 * np.where(kinds.unitless, np.sign(way), way)
+        ahead, lost = climbed(asked, summit.point + step * held)
+        drift = ahead.point - summit.point[asked]
+        drift *= np.abs(drift) > 0.05 * np.where(kinds.unitless, 1.0, np.abs(summit.point[asked]))
+        fits, drift = which[asked][lost < 1], drift[lost < 1]
+        verdict.cause[fits] = _kind_of_limit(drift, kinds)
+        verdict.doubts.drift[fits], verdict.doubts.flat[fits] = drift, 0.0
+
+
+def _kind_of_limit(drift: np.ndarray, kinds: Kinds) -> np.ndarray:
+    return np.where(((drift != 0) & kinds.coefficients).any(axis=1), Cause.SEPARATED, Cause.AT_LIMIT)
 
 
 def _among(evaluate: Evaluate, which: np.ndarray) -> Evaluate:
@@ -56,7 +98,7 @@ def _judge(
     """The verdict; where to go on from (NaN if nowhere); and the walls that coordinates then lean on."""
     held = sides != 0
     site = Site(evaluate, summit, start, held, kinds.unitless)
-    running = _running_away(summit, start, held, kinds.unitless)
+    running = _running_away(summit, start, held, kinds)
     bounded = np.asarray(~running.any(axis=1))
     weak = site.weak_directions(bounded)
     root, hessian = site.root(weak), site.hessian
@@ -71,9 +113,8 @@ def _judge(
     level &= ~saddle
 
     loose = level & weak.any(axis=1)
-    drift, flat, back = _limit(site, loose, weak, start)
-    cause[loose] = np.where(drift.any(axis=1), Cause.AT_LIMIT, Cause.FLAT)[loose]
-    cause[((drift != 0) & kinds.coefficients).any(axis=1)] = Cause.SEPARATED
+    drift, flat, back = _limit(site, loose, weak, start, kinds.unitless)
+    cause[loose] = np.where(drift.any(axis=1), _kind_of_limit(drift, kinds), Cause.FLAT)[loose]
     cause[back.any(axis=1)] = Cause.STALLED
     move += back
     cause[jumping := site.jumps(loose, summit.peak == 0)] = Cause.ROUGH
@@ -110,7 +151,9 @@ def _judge(
 
     goes_on = (move.any(axis=1) | leaning | released.any(axis=1)) & (cause != Cause.UNBOUNDED)
     named = np.where((cause == Cause.UNBOUNDED)[:, None], running, held | (walls != 0))
-    drift = np.where(collapsed, -1.0, np.where(running, summit.point - start, drift))
+    # A scale that has hardly moved is one of those that set an edge, and is on its way to no limit.
+    gone = (summit.point - start) * (~kinds.unitless | (np.abs(summit.point - start) > _COLLAPSE))
+    drift = np.where(collapsed, -1.0, np.where(running, gone, drift))
     count = summit.count[:, None, None]
     summit = summit._replace(hessian=np.where(held[:, None] | held[..., None], summit.hessian, hessian / count))
     doubts = Doubts(site.basis, site.basis * (weak & loose[:, None])[:, None], flat, drift, named)
@@ -122,9 +165,9 @@ def _judge(
     )
 
 
-def _running_away(summit: Summit, start: np.ndarray, held: np.ndarray, unitless: np.ndarray) -> np.ndarray:
+def _running_away(summit: Summit, start: np.ndarray, held: np.ndarray, kinds: Kinds) -> np.ndarray:
     """Coordinates along which the log-likelihood grew until the numbers gave out."""
-    point, drift = summit.point, summit.point - start
+    point, drift, unitless = summit.point, summit.point - start, kinds.unitless
     slope = -summit.count[:, None] * summit.gradient
     pushing = np.where(unitless, (np.abs(drift) > 60) & (slope * np.sign(drift) > 0.1), np.abs(point) > 1e100)
     pushing &= summit.done[:, None] | (np.abs(drift) > 200)
@@ -136,11 +179,14 @@ def _running_away(summit: Summit, start: np.ndarray, held: np.ndarray, unitless:
     endless = (summit.value < -ENDLESS)[:, None] & (np.abs(drift) >= 1e-3 * np.abs(drift).max(axis=1, keepdims=True))
     signs = pushing | exact | endless
     # A scale that collapsed is the cause; the locations that it then pins down are not.
-    collapsed = unitless & (np.abs(drift) > _COLLAPSE) & signs.any(axis=1, keepdims=True)
+    scales = unitless | (kinds.logged & (slope * drift > _COLLAPSE))
+    collapsed = scales & (np.abs(drift) > _COLLAPSE) & signs.any(axis=1, keepdims=True)
     return np.where(collapsed.any(axis=1, keepdims=True), collapsed, signs)
 
 
-def _limit(site: Site, asked: np.ndarray, weak: np.ndarray, start: np.ndarray) -> tuple[np.ndarray, ...]:
+def _limit(
+    site: Site, asked: np.ndarray, weak: np.ndarray, start: np.ndarray, unitless: np.ndarray
+) -> tuple[np.ndarray, ...]:
     """Tell directions that have faded on the way to a limit from those that were always flat.
 
     Returns the way to the limit, the flat directions, and a move to a better point if one turns up.
@@ -152,8 +198,15 @@ def _limit(site: Site, asked: np.ndarray, weak: np.ndarray, start: np.ndarray) -
         curved = np.abs(behind) > 100 * site.noise
         better += site.best_move(curved, [-share * way for share in (0.5, 0.75, 0.9, 1.0)])
         curved &= ~better.any(axis=1)
-        fading = site.rise(curved, 0.3 * way) < np.minimum(1e-3 * behind, 0.01) + site.noise
+        ahead = site.rise(curved, 0.3 * way)
+        for share in (0.03, 0.003):  # a probability that rounds to 1 can make the value NaN not far ahead
+            ahead = np.fmin(ahead, site.rise(np.isinf(ahead), share * way))
+        fading = ahead < np.minimum(1e-3 * behind, 0.01) + site.noise
         drift[fading] = way[fading]
+    # While a scale goes to its limit, a location may only have moved into a range that suits it.
+    mixed = (drift * unitless).any(axis=1) & (drift * ~unitless).any(axis=1)
+    mixed &= site.rise(mixed, 0.3 * drift * unitless) < 100 * site.noise
+    drift[site.rise(mixed, 30 * drift * ~unitless) > 0.01] *= unitless
     fading, several = np.asarray(drift.any(axis=1)), weak.sum(axis=1) > 1
     flat = np.where(fading[:, None, None], site.always_flat(fading & several, weak, -drift), site.basis * weak[:, None])
 
