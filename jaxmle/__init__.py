@@ -5,12 +5,15 @@ from . import special
 from ._evaluate import Likelihood
 from ._fit import fit
 from ._fit_many import fit_many
+from ._inference.hypotheses import ChiSquared
 from ._model import Model, Support, get_model, list_models, model, register
 from ._models.censoring import censored, interval_censored
 from ._models.distributions import from_distribution
 from ._models.inflation import zero_inflated
 from ._models.mixtures import mixture
 from ._models.truncation import truncated
+from ._results.bootstrap import Bootstrap
+from ._results.comparing import compare, lr_test
 from ._results.fit import Fit
 from ._results.fits import Fits
 from ._results.messages import FitWarning
@@ -22,6 +25,8 @@ __version__ = "0.1.0"
 
 __all__ = [
     "STATUSES",
+    "Bootstrap",
+    "ChiSquared",
     "Fit",
     "FitWarning",
     "Fits",
@@ -31,6 +36,7 @@ __all__ = [
     "Space",
     "Support",
     "censored",
+    "compare",
     "covariance",
     "fit",
     "fit_many",
@@ -39,6 +45,7 @@ __all__ = [
     "interval",
     "interval_censored",
     "list_models",
+    "lr_test",
     "mixture",
     "model",
     "newton",

@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ._data.roles import DataOptions
+from ._execution.fitted import Fitted
+from ._execution.penalties import penalized
 from ._execution.settings import Settings
 from ._execution.single import solve
 from ._results.fit import Fit
@@ -29,6 +31,7 @@ def fit(
     offset: Any = None,
     missing: str = "raise",
     nobs: float | None = None,
+    penalty: Any = None,
     optimizer: Any = None,
     max_steps: int | None = None,
     starts: int | Sequence[Mapping[str, Any]] | None = None,
@@ -54,6 +57,7 @@ def fit(
         offset: A column or an array to add on the first parameter's link scale, or a dict by parameter.
         missing: "raise", or "drop" to leave out rows with missing values.
         nobs: The number of observations, for BIC, where the rows do not tell it.
+        penalty: A function of the params dict to subtract from the log-likelihood, such as a ridge; or "firth".
         optimizer: Any optax optimizer, in place of Newton's method. It minimizes minus the mean log-likelihood.
         max_steps: The limit on steps: by default 1,000, or 20,000 with an `optimizer`.
         starts: Several starts, of which the best maximum is kept: a list of dicts like `params`, or how many
@@ -73,7 +77,8 @@ def fit(
     options = DataOptions(predictors, intercept, response, columns, freq_weights, sampling_weights, offset, missing)
     settings = Settings(optimizer, max_steps, starts, seed, device, progress)
     with numerics(), serial_blas():
-        result = Fit(solve(set_up(model, data, options, params, fixed), settings), data, nobs)
+        problem = penalized(set_up(model, data, options, params, fixed), penalty, settings)
+        result = Fit(Fitted(problem, solve(problem, settings), settings), nobs)
     if not result.converged:
         warnings.warn(result.message, FitWarning, stacklevel=2)
     return result

@@ -13,7 +13,9 @@ from ._data.roles import DataOptions, Roles, assign_roles
 from ._data.rows import Recipe, Rows, read_rows
 from ._data.stacks import find_stack, read_stack
 from ._data.table import Table, is_table
+from ._execution.batch import Batch
 from ._execution.packing import Grouped, Source, Stacked
+from ._execution.penalties import penalized
 from ._execution.settings import Settings
 from ._execution.several_starts import best_of_starts
 from ._likelihood.density import row_shapes
@@ -44,6 +46,7 @@ def fit_many(
     sampling_weights: Any = None,
     offset: Any = None,
     missing: str = "raise",
+    penalty: Any = None,
     optimizer: Any = None,
     max_steps: int | None = None,
     starts: int | Sequence[Mapping[str, Any]] | None = None,
@@ -73,8 +76,9 @@ def fit_many(
     settings = Settings(optimizer, max_steps, starts, seed, device, progress)
     with numerics(), serial_blas():
         source, keys, per_fit = _Reader(model, options, params, fixed).read(data, by, shared)
+        source.problem = penalized(source.problem, penalty, settings)
         given = given_start(source.problem.layout, source.problem.levels(), per_fit)
-        fits = Fits(source, keys, best_of_starts(source, settings, given), settings, given, data)
+        fits = Fits(Batch(source, best_of_starts(source, settings, given), settings, given), keys)
     failed = {status: count for status, count in fits.counts().items() if status != "converged"}
     if failed:
         first = keys[int(np.argmin(fits.converged))]
@@ -120,7 +124,7 @@ class _Reader:
         if len(places) != recipe.total:
             raise ValueError(f"`by` has {len(places):,} labels, but the data have {recipe.total:,} rows.")
         problem, starts = self._bound(rows, recipe, len(keys))
-        return Grouped(problem, arrange(rows, places, len(keys), faults), stride), keys, starts
+        return Grouped(problem.replace(table=table), arrange(rows, places, len(keys), faults), stride), keys, starts
 
     def _bound(self, rows: Rows, recipe: Recipe, fits: int) -> tuple[Problem, dict[str, np.ndarray]]:
         def with_params(params: Mapping[str, Any]) -> Problem:

@@ -21,7 +21,7 @@ def set_up(
     model = as_model(model, params, fixed)
     table = Table(data if is_table(data) else None)
     rows, recipe = read_rows(model, table, assign_roles(model, data, options, table), options)
-    return bind(model, recipe, rows, row_shapes(rows.data), params, fixed)
+    return bind(model, recipe, rows, row_shapes(rows.data), params, fixed).replace(table=table)
 
 
 def _without_data(

@@ -9,7 +9,7 @@ import jaxmle
 
 
 def is_supported(case):
-    return not {"firth", "group"} & set(case.get("options", {}))
+    return not {"group"} & set(case.get("options", {}))
 
 
 def model_of(name, options):
@@ -36,6 +36,7 @@ def fit_case(case):
         columns={"trials": options["trials"]} if "trials" in options else None,
         freq_weights=options.get("weights"),
         offset=options.get("offset"),
+        penalty="firth" if options.get("firth") else None,
     )
 
 
@@ -48,6 +49,17 @@ def test_reference_case(case):
     np.testing.assert_allclose(table.se[se.index], se, rtol=1e-4)
     assert fit.loglik == pytest.approx(expected["loglik"], abs=1e-5)
     assert fit.nobs == expected["nobs"]
-    if "se_sandwich" in expected:
-        sandwich = pd.Series(expected["se_sandwich"])
-        np.testing.assert_allclose(fit.table(cov="sandwich").se[sandwich.index], sandwich, rtol=1e-4)
+    cluster = case.get("options", {}).get("cluster")
+    kinds = {
+        "se_sandwich": {"cov": "sandwich"},
+        "se_cluster": {"cluster": cluster},
+        "se_penalized": {"cov": "penalized"},
+    }
+    for key in kinds.keys() & expected.keys():
+        errors = pd.Series(expected[key])
+        np.testing.assert_allclose(fit.table(**kinds[key]).se[errors.index], errors, rtol=1e-4)
+    assert fit.penalized_loglik == pytest.approx(expected.get("penalized_loglik", expected["loglik"]), abs=1e-5)
+    if "profile95" in expected:
+        names = list(expected["profile95"])
+        gaps = fit.profile_interval(names)[["lower", "upper"]] - np.array(list(expected["profile95"].values()))
+        assert (gaps.abs().max(axis=1, skipna=False) < 1e-3 * se[names]).all(), gaps

@@ -9,7 +9,7 @@ import pandas as pd
 from .._wording import listing
 from .faults import Fault, non_finite, refuse
 from .rows import Rows
-from .table import Table
+from .table import Table, column_names, is_frame
 
 
 def group_sources(by: Any, table: Table) -> list[Any]:
@@ -40,6 +40,35 @@ def find_groups(table: Table, sources: list[Any], missing: str) -> tuple[pd.Inde
     places, example = np.full(len(known), -1), np.zeros(joint.max(initial=-1) + 1, np.intp)
     places[known], example[joint] = joint, np.flatnonzero(known)
     return pd.MultiIndex(levels, [code[example] for code in codes], names=sources), places
+
+
+def cluster_codes(table: Table, cluster: Any, total: int, positions: np.ndarray | None) -> list[np.ndarray]:
+    """For each way of clustering, the cluster of each row at the `positions` among the table's `total`."""
+    if is_frame(cluster):
+        cluster = [cluster[name] for name in column_names(cluster)]
+    elif isinstance(cluster, np.ndarray) and cluster.ndim == 2:
+        cluster = list(cluster.T)
+    several = isinstance(cluster, list | tuple) and len(cluster) < max(total, 1) and len(cluster) > 0
+    several = several and all(isinstance(each, str) or np.ndim(each) for each in cluster) and len(cluster) <= 3
+    ways = []
+    for given in cluster if several else [cluster]:
+        name = table.source(given, "cluster")
+        if table[name].shape != (total,):
+            raise ValueError(
+                f"`cluster` takes one label for each of the {total:,} rows, but it has shape {table[name].shape}."
+            )
+        column = table[name] if positions is None else table[name][positions]
+        for fault in non_finite(column, name):
+            row = fault.rows[0] if positions is None else positions[fault.rows[0]]
+            raise ValueError(f"{listing([name])} gives no cluster for row {row}. Give every row that is used a label.")
+        ways.append(_factorized(column)[0])
+        if not ways[-1].any():
+            raise ValueError(
+                f"{listing([name])} has only one cluster. Clustered errors need many; 30 or more is usual."
+            )
+    if len(ways) > 2:
+        raise ValueError("`cluster` takes one or two columns.")
+    return ways
 
 
 def _factorized(column: Any) -> tuple[np.ndarray, Any]:

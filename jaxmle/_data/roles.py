@@ -87,8 +87,7 @@ def assign_roles(model: Model, data: Any, options: DataOptions, table: Table, re
     taken = {*sources.values(), *offsets.values(), *responses, *others, frequencies, sampling, *reserved}
     spare = [name for name in table.names if name not in taken]
     predictors = {
-        name: parse(given, spare, table.names) if isinstance(given, str) else _matrix(given, table)
-        for name, given in by_parameter(options.predictors, model).items()
+        name: predictor_source(given, table, spare) for name, given in by_parameter(options.predictors, model).items()
     }
     responses += [each.left for each in predictors.values() if isinstance(each, Formula) and each.left]
     # A dot must not bring in the response that another formula names, or that a transform reads.
@@ -133,6 +132,11 @@ def by_parameter(given: Any, model: Model) -> dict[str, Any]:
         if name not in model.spaces:
             raise ValueError(f"`{model.name}` has no parameter `{name}`. " + choices(name, model.spaces, "parameters"))
     return {name: given[name] for name in model.spaces if given.get(name) is not None}
+
+
+def predictor_source(given: Any, table: Table, spare: list[Any]) -> Formula | Matrix:
+    """`spare` are the columns that a dot stands for."""
+    return parse(given, spare, table.names) if isinstance(given, str) else _matrix(given, table)
 
 
 def _matrix(given: Any, table: Table) -> Matrix:

@@ -14,6 +14,8 @@ from .._wording import choices, listing
 
 Column = Any  # a NumPy array of numbers, a pandas Categorical of labels, or a sparse matrix
 
+CHANGED = "The data have changed since the fit, which reads them again for this. Refit."
+
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 
 
@@ -76,6 +78,22 @@ class Table:
         self._store(label, values)
         return label
 
+    def take(self, rows: np.ndarray) -> "Table":
+        convert = self._convert
+        taken = Table(self._data, convert=lambda values, name: convert(values, name)[rows])
+        taken._columns = {name: column[rows] for name, column in self._columns.items()}
+        return taken
+
+    def afresh(self) -> "Table":
+        """The user's table as it is now, perhaps with further columns. Those that were read must be the same."""
+        fresh = Table(self._data, convert=self._convert)
+        for name, column in self._columns.items():
+            if name in self.names and name in fresh.names and not _same(fresh[name], column):
+                raise ValueError(CHANGED)
+            fresh._columns[name] = column
+        fresh._indexed = fresh._indexed or self._indexed
+        return fresh
+
     def matrix(self, names: Any) -> np.ndarray:
         return np.stack([numbers(self[name], name) for name in names], axis=-1)
 
@@ -89,6 +107,14 @@ class Table:
                     "Align them, or pass plain arrays (`.to_numpy()`) to match rows by position."
                 )
         self._columns[name] = self._convert(values, name)
+
+
+def _same(one: Column, other: Column) -> bool:
+    if type(one) is not type(other) or one.shape != other.shape:
+        return False
+    if isinstance(one, np.ndarray):
+        return np.array_equal(one, other, equal_nan=True)
+    return one.equals(other) if isinstance(one, pd.Categorical) else not (one != other).nnz
 
 
 def as_column(values: Any, name: Any) -> Column:

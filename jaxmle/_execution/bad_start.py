@@ -6,6 +6,7 @@ from .._likelihood.problem import Problem
 from .._wording import listing, shown
 from .climb import Loss
 from .host import HostSums
+from .penalties import penalty_sums
 
 _TRIES = 200
 
@@ -51,6 +52,8 @@ def explain_bad_start(problem: Problem, free: np.ndarray) -> str:
     entries = layout.report(problem.in_user_units(free)[None])[0][0]
     values = {part.name: entries[layout.entries[part]].reshape(part.shape) for part in layout.moving}
     at = "at the start (" + ", ".join(f"{name} = {shown(value)}" for name, value in values.items()) + ")"
+    if not all(np.isfinite(each).all() for each in penalty_sums(problem, free, "hessian")):
+        return f"The penalty or one of its derivatives is not finite {at}. Start elsewhere, or make it smooth there."
     fault = HostSums(problem, large=False).first_row(
         problem.kernel.compiled_rows, free, lambda found: ~np.isfinite(found[0] + found[1].sum(axis=1))
     )

@@ -6,14 +6,16 @@ from typing import Any
 import jax
 import numpy as np
 
+from .._likelihood.functions import PointFunction
 from .._likelihood.problem import Problem
 from .._likelihood.sums import traced_sums
 from .._solver.descent import arrived, begin, descend
 from .._solver.newton import NewtonState, brisk, initial_state, tolerance
 from .device import as_arrays, by_columns
+from .penalties import traced_penalty
 
 Loss = Callable[[np.ndarray, Any], Sequence[Any]]  # minus the mean log-likelihood, up to an order
-Watch = Callable[[float], None]  # is told the best loss after each step
+Watch = Callable[[float, Any], None]  # is told the best loss after each step, and the point if that is at hand
 
 
 def climb(
@@ -49,7 +51,7 @@ def climb(
         if state.accepted:
             best_is_exact = rough is None
         if not before.probing:
-            watch(state.value)
+            watch(state.value, state.point)
         ended = state.done or (state.steps > limit and not state.probing) or state.decrement < enough
         if not best_is_exact and (ended or state.probing):
             return _afresh(loss, state, optimizer, limit, watch)
@@ -87,7 +89,11 @@ def climb_with(
 
         def traced_loss(free: Any, order: Any) -> list[Any]:
             sums = traced_sums(problem.kernel, layout.terms, order, layout.expand(free), block, constants)
-            return [-each / total for each in layout.restrict(sums)]
+            sums = layout.restrict(sums)
+            if isinstance(problem.penalty, PointFunction):
+                less = traced_penalty(problem, order, layout.expand(free), problem.transform, problem.penalty.constants)
+                sums = [own - each for own, each in zip(sums, less, strict=True)]
+            return [-each / total for each in sums]
 
         return descend(optimizer, traced_loss, descent, stride, limit)
 
@@ -97,11 +103,12 @@ def climb_with(
     point, steps, failed, gain = start, 0, False, np.inf
     value, gradient, hessian = loss(point, "hessian")
     peak = np.abs(hessian.diagonal())
-    watch(value)
+    watch(value, start)
     while not (done := failed or arrived(gradient, hessian, count, gain)) and steps < limit:
         descent, values = some_steps(descent, *arrays)
-        for each in np.asarray(values)[: int(descent.steps) - steps]:
-            watch(each)
+        values = np.asarray(values)[: int(descent.steps) - steps]
+        for at, each in enumerate(values, 1):
+            watch(each, np.asarray(descent.point) if at == len(values) else None)
         point, steps, failed, before = (np.asarray(descent.point), int(descent.steps), bool(descent.failed), value)
         value, gradient, hessian = loss(point, "hessian")
         peak, gain = np.maximum(peak, np.abs(hessian.diagonal())), before - value

@@ -12,7 +12,7 @@ from .._likelihood.compiling import cpu, padded, remembered
 from .._likelihood.starts import default_start
 from .._threads import CORES, for_each
 from .device import choose_devices
-from .pack_solver import UNFINISHED, Saved, solve_pack
+from .pack_solver import UNFINISHED, Saved, solve_pack, sum_pack
 from .packing import Pack, Source
 from .settings import Settings
 from .tiles import Shared
@@ -39,7 +39,16 @@ class Dispatcher:
         self.fits_at_once = self._workers * max(self.pack_rows * source.count // max(source.rows, 1), 1)
         levels, inverse = problem.levels(), None if transform is None else np.linalg.inv(transform)
         default = default_start(layout, levels)
-        shared = Shared(problem.constants, layout.pinned, default, guess, levels, transform, inverse)
+        shared = Shared(
+            problem.constants,
+            layout.pinned,
+            default,
+            guess,
+            levels,
+            transform,
+            inverse,
+            getattr(problem.penalty, "constants", ()),
+        )
         self._shared = [jax.device_put(shared, device) for device in self._devices or [cpu()]]
         self._rules = problem.rule_keys()
         self._fresh: dict[Any, Any] = {}
@@ -59,7 +68,7 @@ class Dispatcher:
 
         `record` gets fits and their results, and says which it is done with: those are not returned.
         """
-        solver, found = self._solver(forward, self._settings.optimizer if saved is None else None), {}
+        solver, found = self._jitted(solve_pack, forward, self._settings.optimizer if saved is None else None), {}
 
         def task(fits: np.ndarray, saved: Any, patient: bool, planned: Any, worker: int) -> None:
             places, shape = planned
@@ -77,34 +86,54 @@ class Dispatcher:
             fits, saved = in_order(found.pop(UNFINISHED, [(fits[:0], fits[:0])]))
         return {kind: in_order(pieces) for kind, pieces in found.items()}
 
+    def sums(self, what: str, fits: np.ndarray, points: np.ndarray, reshape: Any = None) -> list[np.ndarray]:
+        """As `sum_pack`, for fits that may repeat."""
+        compiled, size = self._jitted(sum_pack, False, what), points.shape[1]
+        found = [np.empty((len(fits), *(size,) * rank)) for rank in range(3)]
+
+        def task(planned: Any, worker: int) -> None:
+            places, shape = planned
+            pack = self._source.pack(fits[places], shape)
+            inputs = reshape(fits[places], pack) if reshape else pack, padded(points[places], _slots_of(shape))
+            for whole, own in zip(
+                found, self._on_worker(compiled, shape, worker % len(self._shared), *inputs), strict=True
+            ):
+                whole[places] = np.asarray(own)[: len(places)]
+
+        for_each(task, self._source.plan(fits, self.pack_rows, False), self._workers)
+        return found
+
     def _fetched(self, states: Any, slots: np.ndarray) -> np.ndarray:
         if not self._devices:
             return np.asarray(states)[slots]
         return np.asarray(states[padded(slots, 1 << (len(slots) - 1).bit_length())])[: len(slots)]
 
-    def _solver(self, forward: bool, optimizer: Any) -> Any:
+    def _jitted(self, function: Any, forward: bool, option: Any) -> Any:
         problem, layout, common = self._source.problem, self._source.problem.layout, self._source.common
         kernel = problem.kernel.variant(forward=True) if forward else problem.kernel
         parts = tuple((each.space, each.shape, each.is_constant, each.varies, each.is_linked) for each in layout.parts)
         shape = parts, layout.terms, layout.free.tobytes(), str(common), problem.recipe.missing, problem.model.infinite
         bare = problem.without_rows().replace(kernel=kernel)
-        solver = functools.partial(solve_pack, bare, common, optimizer)
-        return remembered(("pack", kernel, self._rules, optimizer, shape), lambda: jax.jit(solver))
+        key = function, kernel, self._rules, option, shape, getattr(problem.penalty, "key", problem.penalty)
+        return remembered(key, lambda: jax.jit(functools.partial(function, bare, common, option)))
 
     def _call(self, solver: Any, pack: Pack, shape: Any, fits: np.ndarray, saved: Any, patient: bool, at: int) -> Any:
-        slots, kernel = shape if isinstance(shape, int) else shape[0], self._source.problem.kernel
+        slots = _slots_of(shape)
         fresh, given = self._fresh.get((slots, at)) or self._fresh.setdefault((slots, at), self._at_start(slots, at))
         saved = fresh if saved is None else padded(saved, slots)
         given = given if self._given.ndim == 1 else padded(self._given[fits], slots)
-        inputs = pack, saved, given, np.array([len(fits), not patient])
+        results, states = self._on_worker(solver, shape, at, pack, saved, given, np.array([len(fits), not patient]))
+        return np.asarray(results)[: len(fits)], states
+
+    def _on_worker(self, solver: Any, shape: Any, at: int, *inputs: Any) -> Any:
+        kernel = self._source.problem.kernel
         inputs = jax.device_put(inputs, self._devices[at]) if self._devices else jax.tree.map(np.asarray, inputs)
         if (solver, shape, at) in self._compiled:
-            results, states = kernel.run(solver, *inputs, self._shared[at])
-        else:
-            with self._compiling:  # the first thread compiles, and the others wait rather than do the same
-                results, states = kernel.run(solver, *inputs, self._shared[at])
-                self._compiled.add((solver, shape, at))
-        return np.asarray(results)[: len(fits)], states
+            return kernel.run(solver, *inputs, self._shared[at])
+        with self._compiling:  # the first thread compiles, and the others wait rather than do the same
+            found = kernel.run(solver, *inputs, self._shared[at])
+            self._compiled.add((solver, shape, at))
+            return found
 
     def _at_start(self, slots: int, at: int) -> Any:
         """The state and the given start that every first pack shares, kept on its device."""
@@ -112,6 +141,10 @@ class Dispatcher:
         fresh = Saved.at(np.zeros((len(layout.free), 1)), self._settings.limit, resumed=False).flat()
         arrays = padded(fresh, slots), padded(self._given.reshape(-1, layout.size)[:1], slots)
         return jax.device_put(arrays, self._devices[at]) if self._devices else arrays
+
+
+def _slots_of(shape: Any) -> int:
+    return shape if isinstance(shape, int) else shape[0]
 
 
 def in_order(pieces: Any) -> tuple[np.ndarray, np.ndarray]:

@@ -30,7 +30,7 @@ class _Span(NamedTuple):
 class HostSums:
     """Call it with the free coordinates and an order, for the log-likelihood and its derivatives."""
 
-    def __init__(self, problem: Problem, *, large: bool | None = None) -> None:
+    def __init__(self, problem: Problem, *, large: bool | None = None, hoists: bool = True) -> None:
         self.problem, self._kernel = problem, problem.kernel
         count, data = problem.rows.count, problem.rows.data
         self.large = count >= LARGE if large is None else large
@@ -44,8 +44,13 @@ class HostSums:
         step = -(-count // (spans * self._size)) * self._size
         self._spans = [self._span(whole, start, min(start + step, count)) for start in range(0, count, step)]
         self._workers = CORES if self.large or count * (width + self._kernel.shared) ** 2 > 1e7 else 1
-        if self.large and self._kernel.hoisted:
+        if hoists and self.large and self._kernel.hoisted:
             self._hoist(self._kernel.hoisted[1])
+
+    @property
+    def leaves_cores_idle(self) -> bool:
+        """Whether calls are long enough to run side by side, and each takes only one core."""
+        return self.large and len(self._spans) == 1
 
     def _hoist(self, rest: Kernel) -> None:
         """Compute the costly terms in the data alone once, and keep them as data."""
@@ -124,17 +129,12 @@ class HostSums:
         return None
 
 
-def score_products(solved: Solved, *, for_sandwich: bool = True) -> tuple[float, np.ndarray]:
-    """The log-likelihood, and Σ w s sᵀ over the rows' scores s, in which a sampling weight counts squared."""
-    problem, free = solved.problem, solved.verdict.summit.point[0]
-    rows = problem.rows
-    value, _, products = HostSums(problem)(free, "products")
+def score_products(solved: Solved) -> np.ndarray:
+    """Σ w s sᵀ over the rows' scores s, in which a sampling weight counts squared."""
+    problem, rows = solved.problem, solved.problem.rows
     if rows.sampling is not None:
-        products = HostSums(problem.replace(rows=rows.replace(sampling=rows.sampling**2)))(free, "products")[2]
-    if for_sandwich and solved.bread is not None:  # so that the verdict's inverse Hessian acts as the bread
-        swap = solved.verdict.summit.hessian[0] @ solved.bread
-        products = swap @ products @ swap.T
-    return value, products
+        problem = problem.replace(rows=rows.replace(sampling=rows.sampling**2))
+    return HostSums(problem)(solved.free, "products")[2]
 
 
 @functools.cache

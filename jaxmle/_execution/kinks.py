@@ -8,6 +8,7 @@ from .._data.design import spread
 from .._solver.newton import NewtonState
 from .._solver.outcome import STATUS_OF, Cause
 from .host import HostSums
+from .penalties import penalty_sums
 from .run import Run
 from .settings import Solved
 
@@ -54,7 +55,10 @@ def through_kinks(exact: Run, start: np.ndarray) -> Solved | None:
     # Where kinks supply the curvature there is no observed information, but the scores' variance estimates it.
     kinked = np.abs(state.hessian.diagonal() - hessian.diagonal()) > 1e-3 * np.abs(state.hessian.diagonal())
     kinked |= hessian.diagonal() == 0
-    variance = HostSums(problem)(point, "products")[2] / problem.total_weight if count > 1 else rough.hessian[0]
+    variance = rough.hessian[0]
+    if count > 1:
+        products = HostSums(problem)(point, "products")[2]
+        variance = (products + penalty_sums(problem, point, "hessian")[2]) / problem.total_weight
     information = np.where(kinked & kinked[:, None], variance, state.hessian)
     unused = ~root.any(axis=0)
     values, vectors = np.linalg.eigh(root.T @ information @ root + np.diag(unused))

@@ -70,7 +70,10 @@ class _Batch:
         own, common = OwnDesigns(self.source, fits, self.dispatcher.pack_rows), self.source.transform
         if not own.ill.all():
             self._settle(fits[~own.ill], Saved.of(flat[~own.ill], len(self.layout.free)), common, run)
-        if not own.ill.any():
+        if self.problem.penalty is not None:  # it is compiled for the common coordinates
+            for fit in fits[own.ill]:
+                self._alone(int(fit))
+        if self.problem.penalty is not None or not own.ill.any():
             return
         fits, before = fits[own.ill], Saved.of(flat[own.ill], len(self.layout.free))
         run, start = functools.partial(run, reshape=own.whitened), own.coordinates(before.start)
@@ -130,5 +133,5 @@ class _Batch:
             self.outcomes.nobs[fit] = np.nan
             return
         problem = solved.problem
-        products = None if problem.rows.sampling is None else score_products(solved)[1][None]
+        products = None if problem.rows.sampling is None else solved.as_filling(score_products(solved))[None]
         self._keep(np.array([fit]), solved.verdict, problem.transform, np.array([problem.total_weight]), products)

@@ -85,13 +85,13 @@ def solve_pack(
         masks = [False, before.held, before.held | before.held[:, None]]
         return [
             jnp.where(mask, 0.0, -each / tiles.weight)
-            for each, mask in zip(tiles.sums("hessian", free), masks, strict=True)
+            for each, mask in zip(tiles.penalized_sums(free), masks, strict=True)
         ]
 
     if optimizer is None:
         state, value = _newton(loss, state, before.limit, tiles.rows * counts[1], layout.unitless)
     else:
-        state, value = _other(optimizer, tiles, loss, state, before.limit)
+        state, value = _other(optimizer, problem, tiles, loss, state, before.limit)
     certain, root = certify(state, start, layout.unitless)
     surveyed = pack.arrays.sampling is not None
     products = tiles.sums("products", state.point)[2] if surveyed else before.products
@@ -118,6 +118,13 @@ def solve_pack(
     return results, Saved(state, start, before.held, before.limit, sound, tiles.weight, products).flat(jnp)
 
 
+def sum_pack(problem: Problem, common: Arrays, what: str, pack: Pack, points: Any, shared: Shared) -> list[Any]:
+    """The sums of an order, or the "penalized" ones up to the Hessian, at (slots, free) points."""
+    tiles = Tiles(problem, pack, common, shared, len(points))
+    sums = tiles.penalized_sums(points.T) if what == "penalized" else tiles.sums(what, points.T)
+    return [jnp.moveaxis(each, -1, 0) for each in sums]
+
+
 def _ended(state: NewtonState, limit: Any) -> Any:
     return state.done | ((state.steps > limit) & ~(state.probing & (limit > 0)))
 
@@ -140,10 +147,14 @@ def _newton(loss: Any, state: NewtonState, limit: Any, sizes: Any, unitless: Any
     return jax.lax.while_loop(busy, step, (state, state.value, 0))[:2]
 
 
-def _other(optimizer: Any, tiles: Tiles, loss: Any, state: NewtonState, limit: Any) -> tuple[NewtonState, Any]:
+def _other(
+    optimizer: Any, problem: Problem, tiles: Tiles, loss: Any, state: NewtonState, limit: Any
+) -> tuple[NewtonState, Any]:
     def climb(start: Any, block: Block, weight: Any, count: Any, limit: Any, skipped: Any) -> Any:
         def own_loss(free: Any, order: Any) -> list[Any]:
-            return [-each / weight for each in tiles.tile_sums(order, free, block)]
+            sums = tiles.tile_sums(order, free, block)
+            less = [0.0] * len(sums) if problem.penalty is None else tiles.penalty(order, free)
+            return [(each - own) / weight for own, each in zip(sums, less, strict=True)]
 
         def some_steps(carry: Any) -> Any:
             descent, values = descend(optimizer, own_loss, carry[0], 10, limit)

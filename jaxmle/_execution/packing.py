@@ -11,6 +11,7 @@ from .._data.groups import Groups
 from .._data.roles import DataOptions
 from .._data.rows import read_rows
 from .._data.stacks import Arrays, Stack
+from .._inference.prediction import in_places
 from .._likelihood.problem import Problem, joint_transform
 
 
@@ -63,6 +64,10 @@ class Stacked:
     def rows(self) -> int:
         return self.count * self.problem.rows.count
 
+    def outcomes(self) -> list[Any]:
+        """The arrays that two batches share if their likelihoods can be compared."""
+        return [next(iter(self.arrays.data.values())), self.arrays.frequencies]
+
     def homes(self) -> list[Any]:
         """The accelerators that hold some of the arrays."""
         held = [each for each in jax.tree.leaves(self.arrays) if isinstance(each, jax.Array)]
@@ -83,8 +88,9 @@ class Stacked:
     def single(self, fit: int) -> Problem:
         """One fit's own problem. Raises what `fit` would if its data are bad."""
         problem, stack = self.problem, self.stack
-        rows, recipe = read_rows(problem.model, stack.table_of(fit), stack.roles, self.options, settled=problem.recipe)
-        return problem.with_rows(rows).replace(recipe=recipe)
+        table = stack.table_of(fit)
+        rows, recipe = read_rows(problem.model, table, stack.roles, self.options, settled=problem.recipe)
+        return problem.with_rows(rows).replace(recipe=recipe, table=table)
 
 
 class Grouped:
@@ -107,6 +113,18 @@ class Grouped:
     @property
     def rows(self) -> int:
         return self.problem.rows.count
+
+    def outcomes(self) -> list[Any]:
+        rows, total = self.problem.rows, self.problem.recipe.total
+        found = [
+            None if each is None else in_places(each, rows.positions, total)
+            for each in (next(iter(rows.data.values())), rows.frequencies)
+        ]
+        return (
+            [each if each is None else each.reshape(self.count, self.stride, *each.shape[1:]) for each in found]
+            if self.stride
+            else [*found, self.groups.places]
+        )
 
     def homes(self) -> list[Any]:
         return []
@@ -160,6 +178,21 @@ class Grouped:
 
 
 Source = Stacked | Grouped
+
+
+def have_same_rows(one: Source, other: Source) -> bool:
+    """Values that either lacks do not count: they spoil only their own fit, or show in its size."""
+
+    def agree(first: Any, second: Any) -> bool:
+        if first is second or first is None or second is None:
+            return first is second
+        try:
+            return not (np.abs(np.subtract(first, second, dtype=float)) > 0).any()
+        except ValueError:  # of different shapes
+            return False
+
+    first, second = one.outcomes(), other.outcomes()
+    return len(first) == len(second) and all(map(agree, first, second))
 
 
 def _slots(most: int, needed: int) -> int:

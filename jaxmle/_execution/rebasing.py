@@ -64,7 +64,7 @@ def in_a_better_basis(solved: Solved, settings: Settings, progress: Progress) ->
     again = run.solved(state, free, probed=True) if np.isfinite(state.value) else solved
     before, after = (STATUS_OF[each.verdict.cause[0]] for each in (solved, again))
     settles = after == "converged" or (before == "not_converged" and after in ("unbounded", "separation"))
-    if not settles and not (before in ("separation", "not_identified") and again.loglik > solved.loglik + 1e-3):
+    if not settles and not (before in ("separation", "not_identified") and again.height > solved.height + 1e-3):
         return None
     again.verdict.summit.steps[:] += summit.steps - 1
-    return again._replace(history=np.concatenate([solved.history, again.history[1:]]))
+    return again._replace(history=np.concatenate([solved.history, again.history[1:]]), path=(*solved.path, *again.path))

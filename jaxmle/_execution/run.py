@@ -14,17 +14,24 @@ from .._solver.verdict import Kinds, settle
 from .climb import Loss, climb, climb_with
 from .device import DeviceSums, choose_devices
 from .host import LARGE_BLOCK, HostSums
+from .penalties import penalty_sums
 from .progress import Progress
 from .settings import Settings, Solved, observations
 
 _WORTH_A_GPU = 2e10  # multiplications in one Hessian
+_MOST_ON_A_PATH = 100  # coordinates, beyond which the way to the maximum is not kept
 
 
-def mean_loss(sums: Any, held: np.ndarray | None = None) -> Loss:
-    factor = -1 / sums.problem.total_weight
+def mean_loss(sums: Any, held: np.ndarray | None = None, share: float = 1.0) -> Loss:
+    """A subsample takes its `share` of the penalty."""
+    problem = sums.problem
+    factor = -1 / problem.total_weight
 
     def loss(free: np.ndarray, order: Any) -> Sequence[Any]:
-        found = [factor * each for each in sums(free, order)]
+        found = sums(free, order)
+        if problem.penalty is not None or problem.springs:
+            found = [own - share * each for own, each in zip(found, penalty_sums(problem, free, order), strict=False)]
+        found = [factor * each for each in found]
         if held is None or not held.any():
             return found
         masks = [False, held, held | held[:, None]]
@@ -45,6 +52,7 @@ class Run:
         self._newton = newton(self.count, problem.layout.unitless, brisk(size) if self._sums.large else FINE)
         self.loss = mean_loss(self._sums)
         self.history: list[float] = []
+        self._path: list[np.ndarray] = []
 
     def set_last_constant(self, value: np.ndarray) -> None:
         self._sums.set_constants([*self.problem.constants[:-1], value])
@@ -53,8 +61,10 @@ class Run:
         """By exact Newton steps alone."""
         return climb(self.loss, start, self._newton, self.settings.limit, self._watch)
 
-    def _watch(self, value: float) -> None:
+    def _watch(self, value: float, point: np.ndarray | None) -> None:
         if np.isfinite(value):
+            if point is not None and len(point) <= _MOST_ON_A_PATH:
+                self._path.append(self.problem.in_user_units(point))
             self.history.append(value)
             self.progress.advance(1, -value * self.problem.total_weight)
 
@@ -84,10 +94,10 @@ class Run:
         for size in (2048, most) if len(start) <= 64 else (most,):
             if size > count / 2:
                 break
-            loss = mean_loss(HostSums(self.problem.take(spread(count, size)), large=size == most))
+            loss = mean_loss(HostSums(self.problem.take(spread(count, size)), large=size == most), share=size / count)
             optimizer = newton(size, self.problem.layout.unitless)
             enough = 0.5 * len(start)
-            found = climb(loss, start, optimizer, 50, lambda _: self.progress.advance(0), enough=enough)
+            found = climb(loss, start, optimizer, 50, lambda *_: self.progress.advance(0), enough=enough)
             if found.decrement < enough:
                 state, start = found._replace(point=found.trial), found.trial
         return state
@@ -99,7 +109,9 @@ class Run:
             verdict = Verdict(Summit.of(state), np.array([Cause.MAXIMUM]), root[None])
         else:
             verdict = self._verdict(state, start)
-        return Solved(self.problem, verdict, -self.problem.total_weight * np.array(self.history))
+        return Solved(
+            self.problem, verdict, -self.problem.total_weight * np.array(self.history), path=tuple(self._path)
+        )
 
     def _verdict(self, state: NewtonState, start: np.ndarray) -> Verdict:
         def evaluate(_: np.ndarray, points: np.ndarray, order: Any) -> list[np.ndarray]:

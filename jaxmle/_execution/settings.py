@@ -1,6 +1,6 @@
 """How to maximize, and what comes of it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -51,14 +51,28 @@ class Solved(NamedTuple):
     history: np.ndarray
     maxima: int = 1  # how many different ones the starts reached
     bread: np.ndarray | None = None  # the inverse Hessian for sandwich errors, where it is not the verdict's
+    penalty: float = 0.0  # at the estimate
+    path: Sequence[np.ndarray] = ()  # the points on the way, in the user's units
+
+    @property
+    def free(self) -> np.ndarray:
+        return self.verdict.summit.point[0]
+
+    def as_filling(self, products: np.ndarray) -> np.ndarray:
+        """Products of scores, changed so that the verdict's inverse Hessian acts as a sandwich's bread."""
+        if self.bread is None:
+            return products
+        swap = self.verdict.summit.hessian[0] @ self.bread
+        return swap @ products @ swap.T
 
     @property
     def point(self) -> np.ndarray:
         """All the coordinates, in the user's units."""
-        return self.problem.in_user_units(self.verdict.summit.point[0])
+        return self.problem.in_user_units(self.free)
 
     @property
-    def loglik(self) -> float:
+    def height(self) -> float:
+        """What was maximized: the log-likelihood less any penalty."""
         return float(-self.problem.total_weight * self.verdict.summit.value[0])
 
 

@@ -26,7 +26,7 @@ def best_of_starts(source: Source, settings: Settings, given: np.ndarray) -> Out
             heights.append(_heights(other))
             best.adopt(other, is_better(other.cause, other.loglik, best.cause, best.loglik))
         best.maxima = count_maxima(np.array(heights))
-    for start in range(0, source.count if problem.model.sort_by else 0, 1 << 14):
+    for start in range(0, source.count if problem.model.sort_by and not problem.penalty else 0, 1 << 14):
         fits = np.arange(start, min(start + (1 << 14), source.count))
         if (order := entry_order(problem, best.points(problem.layout, fits)[0])) is not None:
             best.reorder(problem.layout, fits, order)

@@ -12,6 +12,7 @@ from .._solver.outcome import STATUS_OF, Cause, count_maxima, is_better
 from .bad_start import BadStart, explain_bad_start, finite_start, refuse_bad_indices
 from .host import HostSums
 from .kinks import through_kinks
+from .penalties import with_penalty_apart
 from .progress import Progress
 from .rebasing import foldable, in_a_better_basis, mixable, nearly_collinear
 from .run import Run
@@ -23,6 +24,11 @@ _SCREENING_ROWS = 4096
 
 def solve(problem: Problem, settings: Settings, given: np.ndarray | None = None) -> Solved:
     """`given` replaces the user's starts: a whole point in their units, with NaN where it is open."""
+    return with_penalty_apart(_in_order(problem, settings, given))
+
+
+def _in_order(problem: Problem, settings: Settings, given: np.ndarray | None) -> Solved:
+    """The best maximum, with any interchangeable components in their order."""
     layout, whitened = problem.layout, problem.whitened()
     layout.require_freedom()
     if settings.listed_starts:
@@ -38,7 +44,7 @@ def solve(problem: Problem, settings: Settings, given: np.ndarray | None = None)
         if len(starts) > 1 and settings.starts is None and problem.rows.count > 4 * _SCREENING_ROWS:
             best = _screened(whitened, settings, progress, starts)
         best = best or _best_of(whitened, settings, progress, starts)
-        order = entry_order(problem, best.point[None])
+        order = None if problem.penalty or problem.springs else entry_order(problem, best.point[None])
         if order is None or (np.diff(order[0]) == 1).all():
             return best
         point = layout.point_of(layout.report(best.point[None])[0][0, order[0]])
@@ -48,7 +54,7 @@ def solve(problem: Problem, settings: Settings, given: np.ndarray | None = None)
     if STATUS_OF[again.verdict.cause[0]] != STATUS_OF[best.verdict.cause[0]]:
         return best
     again.verdict.summit.steps[:] = best.verdict.summit.steps
-    return again._replace(history=best.history, maxima=best.maxima)
+    return again._replace(history=best.history, path=best.path, maxima=best.maxima)
 
 
 def _screened(problem: Problem, settings: Settings, progress: Progress, starts: list) -> Solved | None:
@@ -83,8 +89,8 @@ def _best_of(problem: Problem, settings: Settings, progress: Progress, starts: l
             failure = failure or error
             continue
         cause = found.verdict.cause[0]
-        heights.append(found.loglik if STATUS_OF[cause] == "converged" else np.nan)
-        if best is None or is_better(cause, found.loglik, best.verdict.cause[0], best.loglik):
+        heights.append(found.height if STATUS_OF[cause] == "converged" else np.nan)
+        if best is None or is_better(cause, found.height, best.verdict.cause[0], best.height):
             best = found
     if best is None:
         raise failure or AssertionError
@@ -110,13 +116,13 @@ def _from(problem: Problem, settings: Settings, progress: Progress, start: np.nd
     cause = solved.verdict.cause[0]
     if may_smooth and cause in PERHAPS_KINKED and problem.kernel.kinks:
         found = through_kinks(run, solved.verdict.summit.point[0])
-        if found and found.loglik > solved.loglik - 1e-6:
+        if found and found.height > solved.height - 1e-6:
             return found
     if may_smooth and cause == Cause.ROUGH and free.any():
         # From a start that is already far out, the curvature is never seen to fade.
         state = run.climb(0 * free)
         found = run.solved(state, 0 * free) if np.isfinite(state.value) else solved
-        if found.verdict.cause[0] in (Cause.SEPARATED, Cause.AT_LIMIT) and found.loglik > solved.loglik - 1e-6:
+        if found.verdict.cause[0] in (Cause.SEPARATED, Cause.AT_LIMIT) and found.height > solved.height - 1e-6:
             return found
     doubtful = solved.verdict.doubts is not None and cause != Cause.AT_EDGE
     if settings.optimizer is not None or not doubtful:

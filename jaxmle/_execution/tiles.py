@@ -8,12 +8,14 @@ import jax
 import jax.numpy as jnp
 
 from .._data.stacks import Arrays, prepared
-from .._likelihood.problem import Problem
+from .._likelihood.problem import FIRTH, Problem
 from .._likelihood.starts import first_finite, guessed_starts
 from .._likelihood.sums import Block, TracedDesign, linear_predictors, traced_sums
 from .._model import call
 from .device import by_columns
+from .firth import firth_in_tiles
 from .packing import Pack
+from .penalties import traced_penalty
 
 
 class Shared(NamedTuple):
@@ -26,6 +28,7 @@ class Shared(NamedTuple):
     levels: Any
     transform: Any
     inverse: Any
+    penalty: Any  # its constants
 
 
 class Tiles:
@@ -49,7 +52,7 @@ class Tiles:
         self._data, self._data_axes = arrays.data, axes.data
 
         data, data_axes, self._kernel = dict(arrays.data), dict(axes.data), problem.kernel
-        if self._kernel.hoisted:
+        if self._kernel.hoisted and problem.penalty is not FIRTH:
             compute, self._kernel = self._kernel.hoisted
             terms = jax.vmap(compute, (data_axes, None), axis_size=slots)(data, shared.constants)
             data, data_axes = data | terms, data_axes | dict.fromkeys(terms, 0)
@@ -105,8 +108,27 @@ class Tiles:
     def sums(self, order: Any, free: Any) -> list[Any]:
         """For (free, fits) points, with the fits last."""
         block = self.block._replace(weights=self.block.weights * self._sampling) if order == "products" else self.block
-        found = jax.vmap(functools.partial(self.tile_sums, order), (0, self.axes))(self._by_tile(free), block)
+        found = jax.vmap(functools.partial(self.tile_sums, order), (0, self.axes))(self._by_tile(free.T), block)
         return [jnp.moveaxis(self.by_fit(each), 0, -1) for each in found]
+
+    def penalty(self, order: Any, free: Any) -> Any:
+        """A user's, for one fit."""
+        shared = self._shared
+        point = self._problem.layout.expand(free, shared.pinned)
+        return traced_penalty(self._problem, order, point, shared.transform, shared.penalty)
+
+    def penalized_sums(self, free: Any) -> list[Any]:
+        problem, sums = self._problem, self.sums("hessian", free)
+        if problem.penalty is None:
+            return sums
+        if problem.penalty is FIRTH:
+            points = problem.layout.expand(self._by_tile(free.T), self._shared.pinned)
+            less = firth_in_tiles(
+                problem, points, self.block, self.axes, self._shared.constants, self.by_fit, self._by_tile
+            )
+        else:
+            less = jax.vmap(functools.partial(self.penalty, "hessian"))(free.T)
+        return [own - jnp.moveaxis(each, 0, -1) for own, each in zip(sums, less, strict=True)]
 
     def misindexed(self, free: Any) -> Any:
         """Which fits read an array at a bad index from their data."""
@@ -122,10 +144,10 @@ class Tiles:
                 eta, jnp.zeros(0) if rest is None else rest, block.data, shared.constants
             ).sum()
 
-        return self.by_fit(jax.vmap(of_tile, (0, self.axes))(self._by_tile(free), self.block)) > 0
+        return self.by_fit(jax.vmap(of_tile, (0, self.axes))(self._by_tile(free.T), self.block)) > 0
 
-    def _by_tile(self, free: Any) -> Any:
-        return free.T if self._owner is None else free.T[self._owner]
+    def _by_tile(self, by_fit: Any) -> Any:
+        return by_fit if self._owner is None else by_fit[self._owner]
 
     def start(self, given: Any) -> Any:
         """Each tile guesses, and a fit takes the mean of its tiles' guesses."""

@@ -4,7 +4,8 @@ import numpy as np
 
 from .._data.design import spread
 from .._likelihood.problem import Problem
-from .prediction import predict, target_of
+from .prediction import predict
+from .row_rule import target_of
 
 _ROWS = 16  # over which the keys of components with predictors are averaged
 

@@ -1,11 +1,12 @@
 """A verdict in the user's terms: which entries are determined, and what stands for the others."""
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._likelihood.layout import Layout
-from .._solver.outcome import STATUS_OF, Cause, Verdict
+from .._solver.outcome import HAS_MAXIMUM, STATUS_OF, Cause, Verdict
 
 
 class Estimates(NamedTuple):
@@ -17,19 +18,59 @@ class Estimates(NamedTuple):
     point: np.ndarray
     drift: np.ndarray  # from the point toward the limit
     flat: np.ndarray  # a generic direction in which the log-likelihood does not change
+    freedom: np.ndarray  # the free coordinates, less the flat directions
+
+
+def directions_in_user_units(layout: Layout, transform: Any, directions: Any) -> Any:
+    """Of columns in the solver's coordinates, over any leading axes."""
+    whole = layout.expand(directions.mT, fill=0.0).mT
+    return whole if transform is None else transform @ whole
+
+
+class Uncertainty(NamedTuple):
+    """What the delta method needs of one fit. The columns are directions of a point in the user's units."""
+
+    root: np.ndarray  # of the covariance
+    basis: np.ndarray | None
+    doubted: np.ndarray | None  # the part of the basis that has no error
+
+    @staticmethod
+    def of(layout: Layout, verdict: Verdict, transform: Any, root: np.ndarray) -> "Uncertainty":
+        convert, doubts = functools.partial(directions_in_user_units, layout, transform), verdict.doubts
+        root = convert(root) * (1 if HAS_MAXIMUM[verdict.cause[0]] else np.nan)
+        if doubts is None:
+            return Uncertainty(root, None, None)
+        doubted = np.hstack([doubts.weak[0], doubts.basis[0] * doubts.named[0][:, None]])
+        return Uncertainty(root, convert(doubts.basis[0]), convert(doubted[:, doubted.any(axis=0)]))
+
+    def spread(self, jacobian: np.ndarray) -> np.ndarray:
+        """How functions with these gradients move along the root; NaN for one that the fit does not determine."""
+        spread = jacobian @ self.root
+        if self.basis is not None and self.doubted is not None:
+            whole, doubted = (np.abs(jacobian @ each).max(axis=-1, initial=0.0) for each in (self.basis, self.doubted))
+            spread[doubted > 1e-6 * whole] = np.nan
+        return spread
+
+    def errors(self, jacobian: np.ndarray) -> np.ndarray:
+        return np.linalg.norm(self.spread(jacobian), axis=-1)
 
 
 def estimates(layout: Layout, verdict: Verdict, transform: np.ndarray | None) -> Estimates:
-    def in_user_units(directions: np.ndarray) -> np.ndarray:
-        whole = layout.expand(directions.mT, fill=0.0).mT
-        return whole if transform is None else transform @ whole
-
+    in_user_units = functools.partial(directions_in_user_units, layout, transform)
     point = layout.expand(verdict.summit.point)
     point = point if transform is None else (transform @ point[..., None])[..., 0]
     values, push = layout.report(point)
     spread, doubts, cause = push(in_user_units(verdict.root)), verdict.doubts, verdict.cause[:, None]
     if doubts is None:
-        return Estimates(values, spread, np.zeros(values.shape, bool), point, 0 * point, 0 * point)
+        return Estimates(
+            values,
+            spread,
+            np.zeros(values.shape, bool),
+            point,
+            0 * point,
+            0 * point,
+            np.full(len(point), len(layout.free)),
+        )
 
     def size(directions: np.ndarray) -> np.ndarray:
         return np.abs(push(in_user_units(directions))).max(axis=-1)
@@ -61,7 +102,13 @@ def estimates(layout: Layout, verdict: Verdict, transform: np.ndarray | None) ->
     flat = in_user_units(doubts.flat) @ np.cos(np.arange(len(layout.free)))
     flat *= 1.0 if transform is None else 1e-3  # whitening stretches such a direction, and its rounding too
     return Estimates(
-        np.where((weak & ~stopped) | runs_off, limits, values), spread, concerned, point, drift[..., 0], flat
+        np.where((weak & ~stopped) | runs_off, limits, values),
+        spread,
+        concerned,
+        point,
+        drift[..., 0],
+        flat,
+        len(layout.free) - doubts.flat.any(axis=1).sum(axis=1),
     )
 
 

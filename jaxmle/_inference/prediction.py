@@ -1,31 +1,17 @@
 """Means, quantiles, labels and parameters for new rows."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
 from .._data.rows import Rows
-from .._likelihood.compiling import in_blocks, remembered
-from .._likelihood.density import row_shapes, trace_rule
-from .._likelihood.parameters import Part
 from .._likelihood.problem import Problem
-from .._likelihood.program import fingerprint
 from .._model import ByName, Model, Rule, arguments, call
 from .._models.tails import lacks_tails, quantile_rule
 from .._wording import choices
-
-_BLOCK = 2048
-
-
-class Target(NamedTuple):
-    """What is predicted, and what that needs."""
-
-    rule: Rule
-    parameters: list[str]
-    data: list[str]
-    as_labels: bool
+from .row_rule import RowRule, Target, target_of
 
 
 def target(model: Model, kind: str, q: Any = None) -> Target:
@@ -50,12 +36,6 @@ def target(model: Model, kind: str, q: Any = None) -> Target:
     return target_of(model, rule, kind == "label")
 
 
-def target_of(model: Model, rule: Rule, as_labels: bool = False) -> Target:
-    names = [model.link_args.get(name, (name,))[0] for name in arguments(rule)]
-    parameters = [name for name in names if name in model.spaces]
-    return Target(rule, parameters, [name for name in names if name not in model.spaces], as_labels)
-
-
 def _quantiles(model: Model, q: Any) -> Rule:
     levels = np.asarray(np.nan if q is None else q)
     if levels.dtype.kind != "f" or levels.ndim > 1 or not (levels.size and ((levels > 0) & (levels < 1)).all()):
@@ -73,11 +53,9 @@ def _quantiles(model: Model, q: Any) -> Rule:
     return ByName(quantiles, {name: required for name, required in arguments(rule).items() if name != "q"})
 
 
-def predict(
-    problem: Problem, wanted: Target, rows: Rows, points: Sequence[np.ndarray], owner: Any = None
-) -> np.ndarray:
-    """`points` are the `Estimates`' point, drift and flat direction; `owner` gives each row's fit."""
-    at, (point, drift, flat) = _predictor(problem, wanted, rows, owner), points
+def at_limits(at: Callable[[np.ndarray], np.ndarray], points: Sequence[np.ndarray]) -> np.ndarray:
+    """A function at the estimate; NaN where that is not determined. `points` are its point, drift and flat."""
+    point, drift, flat = points
     values = at(point + drift)
     if drift.any():
         values[~np.isclose(at(point), values, rtol=1e-6, atol=1e-6)] = np.nan
@@ -87,58 +65,38 @@ def predict(
     return values
 
 
-def _predictor(problem: Problem, wanted: Target, rows: Rows, owner: Any) -> Callable[[np.ndarray], np.ndarray]:
-    layout = problem.layout
-    data = {name: rows.data[name] for name in wanted.data if name in rows.data}
-    program, closed_over = trace_rule(problem.model, wanted.rule, layout.parts, layout.trees, row_shapes(data))
-    by_row = [not part.is_constant and (part.varies or owner is not None) for part in layout.parts]
-
-    def of_block(_: Any, rowwise: Any, common: Any, closed_over: Any) -> Any:
-        def of_row(_: Any, rowwise: Any) -> Any:
-            values = [one if one is not None else other for one, other in zip(rowwise, common, strict=True)]
-            return program(*values, *closed_over)[0].astype(float)
-
-        return jax.vmap(of_row)(_, rowwise)
-
-    compiled = remembered(("predict", fingerprint(program)), lambda: jax.jit(of_block))
-
-    def at(points: np.ndarray) -> np.ndarray:
-        inputs = [*data.values(), *(_coordinates(problem, part, wanted, rows, points, owner) for part in layout.parts)]
-        flags = [True] * len(data) + by_row
-        rowwise = [each if flag else None for each, flag in zip(inputs, flags, strict=True)]
-        common = [None if flag else each for each, flag in zip(inputs, flags, strict=True)]
-        arrays = np.broadcast_to(0.0, rows.count), rowwise
-        return in_blocks(lambda block: compiled(*block, common, closed_over), arrays, rows.count, _BLOCK)
-
-    return at
+def predict(
+    problem: Problem, wanted: Target, rows: Rows, points: Sequence[np.ndarray], owner: Any = None
+) -> np.ndarray:
+    """`owner` gives each row's fit."""
+    return at_limits(RowRule(problem, wanted, rows, owner).at, points)
 
 
-def _coordinates(problem: Problem, part: Part, wanted: Target, rows: Rows, points: np.ndarray, owner: Any) -> Any:
-    """A part's link-scale values, by row where they differ between rows."""
-    shape = part.space.inner_shape
-    if part.is_constant:
-        return part.pinned
-    inner = points[:, problem.layout.coordinates[part]]
-    if not part.varies and owner is None:
-        return inner.reshape(shape)
-    if part.parameter not in wanted.parameters:
-        return np.broadcast_to(0.0, (rows.count, *shape))
-    if part.columns is None:
-        eta = inner[np.zeros(rows.count, int) if owner is None else owner]
-    elif owner is None:
-        eta = rows.designs[part.name].times(inner.reshape(-1, len(part.columns))).T
-    else:
-        eta = rows.designs[part.name].times_each(inner.reshape(len(points), -1, len(part.columns)), owner)
-    return (eta + rows.offsets.get(part.name, np.zeros(1))[:, None]).reshape(rows.count, *shape)
+def outcome_names(problem: Problem, kind: str, q: Any, count: int) -> list[Any]:
+    """For each of the `count` values that a row's prediction has."""
+    labels = problem.recipe.labels if kind == "mean" else None if q is None else np.ravel(q).tolist()
+    labels = labels or next((part.space.labels for part in problem.layout.parts if part.parameter == kind), None)
+    return list(labels) if labels is not None and len(labels) == count else list(range(count))
+
+
+def in_places(values: np.ndarray, positions: np.ndarray | None, count: int) -> np.ndarray:
+    """With NaN for the rows that were left out."""
+    if positions is None:
+        return values
+    whole = np.full((count, *values.shape[1:]), np.nan)
+    whole[positions] = values
+    return whole
+
+
+def labelled(codes: np.ndarray, labels: Sequence[Any]) -> np.ndarray:
+    chosen, unknown = np.array(labels)[np.nan_to_num(codes).astype(int)], np.isnan(codes)
+    return np.where(unknown, np.nan, chosen.astype(object)) if unknown.any() else chosen
 
 
 def finished(values: np.ndarray, wanted: Target, labels: Any, positions: np.ndarray | None, count: int) -> np.ndarray:
     """Predictions at their rows' places, with NaN for rows left out; as labels if those were asked for."""
-    if positions is not None:
-        values, given = np.full((count, *values.shape[1:]), np.nan), values
-        values[positions] = given
+    values = in_places(values, positions, count)
     if not wanted.as_labels:
         return values
-    chosen = np.array(labels)[(values > 0.5).astype(int) if values.ndim == 1 else values.argmax(axis=1)]
-    unknown = np.isnan(values).reshape(len(values), -1).any(axis=1)
-    return np.where(unknown, np.nan, chosen.astype(object)) if unknown.any() else chosen
+    codes = values > 0.5 if values.ndim == 1 else values.argmax(axis=1)
+    return labelled(np.where(np.isnan(values).reshape(len(values), -1).any(axis=1), np.nan, codes), labels)

@@ -51,7 +51,12 @@ def trace_rule(
 
     def with_floats(names: Sequence[str]) -> tuple[Program, list[np.ndarray]]:
         given = [jax.ShapeDtypeStruct(each.shape, float) if name in names else each for name, each in data.items()]
-        return trace(of_row, [*given, *(jax.ShapeDtypeStruct(each, float) for each in shapes)], model.name)
+        return trace(
+            of_row,
+            [*given, *(jax.ShapeDtypeStruct(each, float) for each in shapes)],
+            model.name,
+            exact="key" not in data,
+        )
 
     # Integers overflow silently, as in k**3, so only those that serve as indices or bounds stay integers.
     integers = [name for name, each in data.items() if each.dtype == np.int64]

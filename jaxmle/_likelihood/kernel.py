@@ -72,6 +72,11 @@ class Kernel:
         with _lapack_turn:
             return jax.block_until_ready(compiled(*arguments))
 
+    @property
+    def scalar_shape(self) -> tuple[int, ...]:
+        """Of the only predictor or shared coordinate, where there is just one."""
+        return [*self._by_row, *self._shared][0].aval.shape
+
     def block_rows(self, most: int) -> int:
         """A power of two, smaller where rows are heavy."""
         return min(most, 1 << max(int(math.log2(_MOST_NUMBERS / self.row_numbers)), 0))

@@ -12,9 +12,11 @@ import numpy as np
 
 from .._data.design import Design, spread
 from .._data.rows import Recipe, Rows
+from .._data.table import Table
 from .._model import ByName, Model, arguments, call, from_function
 from .compiling import remembered
 from .density import Shapes, density
+from .functions import PointFunction
 from .kernel import Kernel
 from .layout import Layout
 from .parameters import declared_spaces, read_parameters
@@ -22,6 +24,7 @@ from .program import fingerprint, trace
 from .starts import default_start, first_finite, given_start, guessed_starts
 from .sums import Block, TracedDesign, linear_predictors
 
+FIRTH = "firth"
 _START_ROWS = 512  # always this many, so that a rule written with jax.numpy compiles once
 
 
@@ -37,7 +40,10 @@ class Problem:
     constants: Sequence[Any]
     designs: Sequence[Design]
     transform: np.ndarray | None = None
-    unfolded: "Problem | None" = None  # see `folded`
+    penalty: PointFunction | str | None = None
+    springs: Sequence[Callable[[np.ndarray], Sequence[np.ndarray]]] = ()  # further penalties, of points in NumPy
+    table: Table | None = None  # that the rows were read from
+    declared: tuple[Any, Any] = (None, None)  # the user's `params` and `fixed`
 
     @functools.cached_property
     def total_weight(self) -> float:
@@ -64,6 +70,18 @@ class Problem:
             None if weights is None else weights[rows],
         )
 
+    def with_responses(self, responses: np.ndarray, weights: Any = 1.0) -> "Problem":
+        """The rows once for each draw of (draws, rows) `responses`, with their frequencies times `weights`."""
+        count, name = self.rows.count, next(iter(self.model.data_arguments))
+        problem = self if len(responses) == 1 else self.take(np.tile(np.arange(count), len(responses)))
+        own = 1.0 if self.rows.frequencies is None else self.rows.frequencies
+        data = {
+            **problem.rows.data,
+            name: responses.reshape(-1, *responses.shape[2:]).astype(self.rows.data[name].dtype),
+        }
+        frequencies = np.broadcast_to(own * weights, (len(responses), count)).ravel()
+        return problem.replace(rows=problem.rows.replace(data=data, frequencies=frequencies))
+
     def replace(self, **changes: Any) -> "Problem":
         return dataclasses.replace(self, **changes)
 
@@ -79,7 +97,8 @@ class Problem:
 
     def without_rows(self) -> "Problem":
         """For a compiled function to hold on to, without keeping the user's data alive."""
-        return self.replace(rows=Rows(0), designs=[], constants=[], recipe=Recipe(missing=self.recipe.missing))
+        recipe = Recipe(missing=self.recipe.missing)
+        return self.replace(rows=Rows(0), designs=[], constants=[], recipe=recipe, table=None, declared=(None, None))
 
     def rule_keys(self) -> Any:
         """Equal for problems whose start rule and support compute the same."""
@@ -132,6 +151,7 @@ class Problem:
         offsets = [np.zeros(self.rows.count) if each is None else each for each in block.offsets]
         arrays = [*block.data, *(design.dense() for design in block.designs), *offsets]
         own, last = len(block.data), len(arrays)
+        names = [*kernel.data, *range(own, last)]
 
         def of_row(*values: Any) -> Any:
             designs = [TracedDesign(row[:, None]) for row in values[own : own + len(terms)]]
@@ -144,16 +164,16 @@ class Problem:
             program, _ = trace(of_row, shapes, self.model.name)
             inputs = program.inputs
             return Kernel(
-                program, dict(enumerate(inputs[:last])), [], [inputs[last]], inputs[last + 1 :], kernel.forward
+                program, dict(zip(names, inputs, strict=False)), [], [inputs[last]], inputs[last + 1 :], kernel.forward
             )
 
         like = [*(each[0] for each in arrays), self.layout.pinned, *self.constants]
         shapes = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in like]
         layout = copy.copy(self.layout)
         layout.terms, layout.term_parts = (), []
-        rows = self.rows.replace(data=dict(enumerate(arrays)), designs={}, offsets={})
-        folded = remembered((kernel, terms, *shapes), make)
-        return self.replace(rows=rows, layout=layout, kernel=folded, designs=[], unfolded=self)
+        rows = self.rows.replace(data=dict(zip(names, arrays, strict=True)), designs={}, offsets={})
+        folded = remembered(("folded", kernel, terms, *shapes), make)
+        return self.replace(rows=rows, layout=layout, kernel=folded, designs=[])
 
     def rebased(self, basis: np.ndarray) -> "Problem":
         """With the shared coordinates taken along the columns of `basis`."""
@@ -204,7 +224,7 @@ def bind(
     parts, trees = read_parameters(spaces, recipe, params or {}, fixed or {})
     (kernel, products), constants = density(model, parts, trees, shapes)
     layout = Layout(parts, trees, products)
-    return Problem(model, recipe, rows, layout, kernel, constants, []).with_rows(rows)
+    return Problem(model, recipe, rows, layout, kernel, constants, [], declared=(params, fixed)).with_rows(rows)
 
 
 def whole_data_model(loglik: Callable[..., Any], params: Mapping[str, Any]) -> Model:

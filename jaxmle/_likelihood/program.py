@@ -165,7 +165,14 @@ def apply(equation: Any, inputs: Sequence[Any]) -> list[Any]:
     return results if primitive.multiple_results else [results]
 
 
-def trace(function: Callable[..., Any], arguments: Sequence[Any], name: str) -> tuple[Program, list[Any]]:
+def trace(
+    function: Callable[..., Any],
+    arguments: Sequence[Any],
+    name: str,
+    given: str = "one row of the data",
+    *,
+    exact: bool = True,
+) -> tuple[Program, list[Any]]:
     """`function` of a flat list of arrays, and the arrays it closes over, which become its last inputs."""
     try:
         closed = jax.make_jaxpr(function)(*arguments)
@@ -173,10 +180,11 @@ def trace(function: Callable[..., Any], arguments: Sequence[Any], name: str) -> 
         advice = next(text for kind, text in _TRACING_ADVICE.items() if isinstance(error, kind))
         raise ValueError(f"`{name}` {advice}") from error
     except (TypeError, IndexError) as error:
-        raise ValueError(f"`{name}` failed on one row of the data: {error}") from error
+        raise ValueError(f"`{name}` failed on {given}: {error}") from error
     program, constants = Program.of(closed)
     program = program.between(program.inputs, program.outputs)
-    _refuse_narrow_floats(program, name)
+    if exact:
+        _refuse_narrow_floats(program, name)
     # Copies: JAX remembers by identity which precision it last saw an array in.
     return program, [each if isinstance(each, jax.core.Tracer) else np.array(each) for each in constants]
 

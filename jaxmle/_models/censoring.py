@@ -5,7 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from .._model import Model, call, get_model
+from .._model import ByName, Model, call, get_model
 from .common import xp
 from .composing import (
     Limit,
@@ -64,6 +64,12 @@ def _censored(model: Model, event: str | None, lower: Limit, upper: Limit) -> Mo
             value = jnp.where(right, log_sf(model, values, cut, right), value)
         return value
 
+    def bracket(values: Values) -> Any:
+        y, (low, high) = values[response], ends(values, lower, upper)
+        below, above, unseen = y <= low, y >= high, False if event is None else values[event] == 0
+        first = jnp.where(below, -jnp.inf, jnp.where(above, just_below(model, high), y))
+        return first, jnp.where(below, low, jnp.where(above | unseen, jnp.inf, y))
+
     def allowed(data: Values) -> Any:
         y, (low, high) = data[response], ends(data, lower, upper)
         fine = (in_support(model, data) | (y <= low) | (y >= high)) & (low < high)
@@ -79,7 +85,14 @@ def _censored(model: Model, event: str | None, lower: Limit, upper: Limit) -> Mo
     phrase += ", with the lower limit below the upper" if columns(lower, upper) else ""
     phrase += "" if event is None else f", and `{event}` must be 1 (observed) or 0 (censored)"
     return model.replace(
-        logpdf=Observed(logpdf, taken, latent=model, observe=lambda each: _censored(each, event, lower, upper)),
+        logpdf=Observed(
+            logpdf,
+            taken,
+            latent=model,
+            observe=lambda each: _censored(each, event, lower, upper),
+            bracket=ByName(bracket, needs(response, event, lower, upper)),
+            repeatable=event is None,
+        ),
         name=f"censored({model.name})",
         start=start_rule(starts, data),
         support=support_of(model, phrase, allowed, data),
@@ -130,7 +143,14 @@ def _interval_censored(model: Model, lower: Limit, upper: Limit) -> Model:
     data = needs(lower, upper) | {name: each for name, each in model.data_arguments.items() if name != response}
     phrase = " where its two limits are equal, and the lower limit must never exceed the upper"
     return model.replace(
-        logpdf=Observed(logpdf, taken, latent=model, observe=lambda each: _interval_censored(each, lower, upper)),
+        logpdf=Observed(
+            logpdf,
+            taken,
+            latent=model,
+            observe=lambda each: _interval_censored(each, lower, upper),
+            bracket=ByName(lambda values: ends(values, lower, upper), needs(lower, upper)),
+            repeatable=False,
+        ),
         name=f"interval_censored({model.name})",
         start=start_rule(starts, data),
         support=support_of(model, phrase, allowed, data),

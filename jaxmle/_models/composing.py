@@ -27,6 +27,8 @@ class Observed(ByName):
 
     latent: Model = field(kw_only=True)
     observe: Callable[[Model], Model] = field(kw_only=True)
+    bracket: Rule = field(kw_only=True)  # the two values that a row's response lies between; equal if it is known
+    repeatable: bool = field(kw_only=True)  # a draw from `latent` tells how it would have been observed
 
 
 def beneath_censoring(combine: Callable[[Model], Model], model: Model) -> Model:

@@ -96,6 +96,14 @@ def quantile_rule(model: Model) -> Rule | None:
     return ByName(lambda values: inverse_cdf(model, values, values["q"]), taken)
 
 
+def quantile_nodes() -> tuple[np.ndarray, np.ndarray]:
+    """Levels and weights for integrating over quantiles: the tanh-sinh rule, which copes with poles at 0 and 1."""
+    t = np.linspace(-3.0, 3.0, 38)  # even, since the median may be a kink
+    levels = 1 / (1 + np.exp(-np.pi * np.sinh(t)))
+    weights = np.cosh(t) * levels * levels[::-1]
+    return levels, weights / weights.sum()
+
+
 def inverse_cdf(model: Model, values: Values, q: Any) -> Any:
     """The smallest y with P(Y ≤ y) ≥ q. Halving the range of bit patterns finds it at any scale."""
     log_q = jnp.log(q) * (1 + 1e-12 if model.discrete else 1)  # rounding must not push a tie to the next count

@@ -21,7 +21,7 @@ from .composing import (
     response_of,
     support_of,
 )
-from .tails import inverse_cdf, just_below, log_between, require_tails
+from .tails import inverse_cdf, just_below, log_between, quantile_nodes, require_tails
 
 
 def truncated(model: str | Model, lower: Any = None, upper: Any = None) -> Model:
@@ -107,11 +107,8 @@ def _truncated(model: Model, lower: Limit, upper: Limit) -> Model:
 
 
 def _integrated_mean(model: Model, values: Values) -> Any:
-    """The integral of the quantile function, by the tanh-sinh rule, which copes with its poles at 0 and 1."""
-    t = np.linspace(-3.0, 3.0, 37)
-    q = 1 / (1 + np.exp(-np.pi * np.sinh(t)))
-    weights = np.cosh(t) * q * q[::-1]
-    return jax.vmap(lambda q: inverse_cdf(model, values, q))(q) @ (weights / weights.sum())
+    levels, weights = quantile_nodes()
+    return jax.vmap(lambda q: inverse_cdf(model, values, q))(levels) @ weights
 
 
 def _summed_mean(model: Model, values: Values) -> Any:

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,46 +10,38 @@ import numpy as np
 import pandas as pd
 
 from .._data.new_rows import read_new_rows
-from .._execution.host import score_products
-from .._execution.settings import Solved
-from .._inference import prediction
-from .._inference.estimates import estimates, sandwich_filling
-from .._inference.intervals import COLUMNS, wald_table
+from .._data.rows import Rows
+from .._execution.fitted import Fitted
+from .._execution.resampling import Resampler
+from .._inference import bands, prediction, simulation
+from .._inference.covariances import Errors, default_lags
 from .._inference.reported_scale import score_and_information
+from .._likelihood.problem import FIRTH
 from .._model import Model
-from .._solver.outcome import STATUS_OF
-from .._threads import numerics, serial_blas
-from .._wording import choices, counted
-from .messages import describe
+from .._models.composing import response_of
+from .._threads import numerics
+from .._wording import counted
+from . import plots
+from .base import Frozen, computing, generator, read_only, wald_frame
+from .bootstrap import Bootstrap
+from .derived import Derived
+from .messages import FitWarning, describe
+from .profiling import Profiling
 from .summary import Summary, role_facts
 
-_COVARIANCES = ("observed", "opg", "sandwich")
+MAX_SIMULATED = 1_000_000_000
 
 
-class Frozen:
-    """Results cannot be changed, so their numbers always belong together."""
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if not name.startswith("_"):
-            raise AttributeError(f"A {type(self).__name__} cannot be changed.")
-        super().__setattr__(name, value)
-
-
-def read_only(array: Any) -> np.ndarray:
-    array = np.asarray(array).view()
-    array.flags.writeable = False
-    return array
-
-
-class Fit(Frozen):
+class Fit(Profiling, Derived, Frozen):
     """Estimates, their errors, and a verdict on whether to trust them. Made by `jaxmle.fit`."""
 
-    def __init__(self, solved: Solved, data: Any, nobs: float | None = None) -> None:
-        self._solved, self._problem, self._verdict = solved, solved.problem.unfolded or solved.problem, solved.verdict
-        self._layout, self._data, self._nobs = self._problem.layout, data, nobs
-        self._estimates = estimates(self._layout, solved.verdict, solved.problem.transform)
-        self._surveyed = solved.problem.rows.sampling is not None
-        self._errors = self._standard_errors(None)
+    def __init__(self, fitted: Fitted, nobs: float | None = None) -> None:
+        self._fitted, self._problem, self._layout, self._nobs = fitted, fitted.problem, fitted.layout, nobs
+        self._solved, self._verdict, self._estimates = fitted.solved, fitted.solved.verdict, fitted.estimates
+        self._errors = np.full(len(fitted.spread), np.nan)
+        self._errors[self._layout.free_entries] = np.linalg.norm(
+            fitted.entry_root(Errors())[self._layout.free_entries], axis=1
+        )
 
     @property
     def model(self) -> Model:
@@ -72,7 +65,7 @@ class Fit(Frozen):
     @property
     def status(self) -> str:
         """One of "converged", "unbounded", "separation", "boundary", "not_identified", "not_converged"."""
-        return str(STATUS_OF[self._verdict.cause[0]])
+        return self._fitted.status
 
     @property
     def converged(self) -> bool:
@@ -88,8 +81,13 @@ class Fit(Frozen):
 
     @property
     def loglik(self) -> float:
-        """The log-likelihood at the estimate; infinite if it is unbounded."""
-        return math.inf if self.status == "unbounded" else self._solved.loglik
+        """The log-likelihood at the estimate, without any penalty; infinite if it is unbounded."""
+        return math.inf if self.status == "unbounded" else self._fitted.loglik
+
+    @property
+    def penalized_loglik(self) -> float:
+        """What was maximized: `loglik` with the penalty, if there is one."""
+        return self.loglik - self._solved.penalty
 
     @property
     def history(self) -> np.ndarray:
@@ -118,10 +116,10 @@ class Fit(Frozen):
         return (math.log(self.nobs) if self.nobs > 1 else math.nan) * self._freedom("BIC") - 2 * self.loglik
 
     def _freedom(self, purpose: str) -> int:
-        if self._surveyed:
-            raise ValueError(f"{purpose} is not defined with sampling weights: their sum is no log-likelihood.")
-        doubts = self._verdict.doubts
-        return len(self._layout.free) - (0 if doubts is None else int(doubts.flat.any(axis=1).sum()))
+        self._fitted.require_likelihood(purpose)
+        if self._problem.penalty not in (None, FIRTH):
+            raise ValueError(f"{purpose} is not defined with a penalty, under which parameters are not wholly free.")
+        return self._fitted.freedom
 
     @property
     def score(self) -> np.ndarray:
@@ -144,71 +142,91 @@ class Fit(Frozen):
         found = score_and_information(self._layout, self._estimates.point[0], gradient, hessian)
         return [read_only(each) for each in found]
 
-    def _score_products(self, for_sandwich: bool) -> np.ndarray:
-        if self._problem.rows.count < 2:
-            raise ValueError("These errors compare the scores of rows, so they need a fit with rows of `data`.")
-        with serial_blas():
-            value, products = score_products(self._solved, for_sandwich=for_sandwich)
-        if not math.isclose(value, self._solved.loglik, rel_tol=1e-11, abs_tol=1e-7):
-            raise ValueError("The data have changed since the fit, which reads them again for this. Refit.")
-        return products
-
-    def _spread(self, kind: str | None) -> np.ndarray:
-        """S with SSᵀ the covariance of the entries."""
-        if kind not in (None, *_COVARIANCES):
-            raise ValueError(f"There is no covariance {kind!r}. " + choices(kind, _COVARIANCES, "kinds"))
-        if self._surveyed and kind not in (None, "sandwich"):
-            raise ValueError(f"With sampling weights only the sandwich covariance is valid, not {kind!r}.")
-        spread, root, weight = self._estimates.spread[0], self._verdict.root[0], self._problem.total_weight
-        if (kind in (None, "observed") and not self._surveyed) or np.isnan(spread).all():
-            return spread / math.sqrt(weight)
-        values, vectors = np.linalg.eigh(sandwich_filling(root, self._score_products(kind != "opg"), weight))
-        if kind == "opg":
-            values = 1 / (weight**2 * np.where(spread.any(axis=0) @ np.abs(vectors) > 1e-8, values, np.inf))
-        return spread @ vectors * np.sqrt(np.maximum(values, 0))
-
-    def _standard_errors(self, kind: str | None) -> np.ndarray:
-        errors = np.full(len(self._estimates.values[0]), np.nan)
+    def _entry_errors(self, errors: Errors) -> np.ndarray:
         free = self._layout.free_entries
-        errors[free] = np.linalg.norm(self._spread(kind)[free], axis=1)
-        return errors
+        return (
+            self._errors[free]
+            if all(each is None for each in errors)
+            else np.linalg.norm(self._fitted.entry_root(errors)[free], axis=1)
+        )
 
-    @numerics()
-    def cov(self, kind: str | None = None) -> np.ndarray:
-        """The covariance of the estimates, in the order of `names`.
+    @computing()
+    def cov(self, kind: str | None = None, cluster: Any = None, *, lags: int | None = None) -> np.ndarray:
+        """The covariance of the estimates, in the order of `names`, without refitting.
 
         Args:
-            kind: "observed" (the inverse information), "opg" (the inverse of the summed outer products of
-                the rows' scores) or "sandwich". By default observed, or sandwich with sampling weights.
+            kind: "observed", "expected" or "opg" invert an information. "sandwich" holds when the model is wrong,
+                and "hac" also when neighbouring rows are correlated. "penalized" counts Firth's penalty.
+                By default observed, or sandwich with sampling weights or `cluster`.
+            cluster: A column or a label for each row, or a list of two for two-way clustering.
+            lags: For "hac". By default 4 (n/100)^(2/9), rounded down.
         """
-        spread = self._spread(kind)[self._layout.free_entries]
+        spread = self._fitted.entry_root(Errors(kind, cluster, lags))[self._layout.free_entries]
         return spread @ spread.T
 
-    @numerics()
-    def table(self, level: float = 0.95, cov: str | None = None) -> pd.DataFrame:
-        """Estimates, errors, tests of 0 and Wald intervals, by flat name. `cov` is a kind of `Fit.cov`."""
-        free = self._layout.free_entries
-        values = self._estimates.values[0, free] * (math.nan if self.status == "not_converged" else 1)
-        cells = wald_table(values, self._standard_errors(cov)[free], self._layout.bounds(), level)
-        return pd.DataFrame(cells, pd.Index(self.names, name="name"), pd.Index(COLUMNS))
+    def table(
+        self, level: float = 0.95, cov: str | None = None, cluster: Any = None, *, lags: int | None = None
+    ) -> pd.DataFrame:
+        """Estimates, errors, tests of 0 and Wald intervals, by flat name. See `Fit.cov` for the kinds of errors."""
+        values = self._estimates.values[0, self._layout.free_entries] * (
+            math.nan if self.status == "not_converged" else 1
+        )
+        with computing():
+            errors = self._entry_errors(Errors(cov, cluster, lags))
+            return wald_frame(values, errors, pd.Index(self.names, name="name"), level, self._layout.bounds())
 
-    def summary(self, level: float = 0.95, cov: str | None = None) -> Summary:
+    def summary(
+        self, level: float = 0.95, cov: str | None = None, cluster: Any = None, *, lags: int | None = None
+    ) -> Summary:
         """The verdict, each argument's role and the table: text, or HTML in a notebook."""
-        facts, measures = role_facts(self._problem), f"{self.loglik:.10g}"
+        table = self.table(level, cov, cluster, lags=lags).astype(object)
+        facts, measures, fitted = role_facts(self._problem), f"{self.loglik:.10g}", self._fitted
         if not math.isnan(self.nobs):
             dropped = f" ({counted(self.dropped, 'row')} dropped for missing values)" if self.dropped else ""
             facts.append(("Observations", f"{self.nobs:,.10g}{dropped}"))
-        if not self._surveyed:
+        if self._problem.penalty is not None:
+            measures += f" ({self.penalized_loglik:.10g} with the penalty)"
+        elif not fitted.surveyed:
             measures += f" (AIC {self.aic:.8g}" + ("" if math.isnan(self.bic) else f", BIC {self.bic:.8g}") + ")"
-        kind = cov or ("sandwich" if self._surveyed else "observed")
+        kind = Errors(cov, cluster, lags).checked(fitted.surveyed).kind
+        if cluster is not None:
+            kind = (
+                f"sandwich on {' and '.join(f'{int(each.max()) + 1:,}' for each in fitted.clusters(cluster))} clusters"
+            )
+        elif kind == "hac":
+            kind = f"hac over {counted(default_lags(self._problem.rows.count) if lags is None else lags, 'lag')}"
         facts += [("Log-likelihood", measures), ("Errors", f"{kind}, with {100 * level:g}% intervals")]
-        table = self.table(level, cov).astype(object)
         for column, digits in (("z", ".2f"), ("p_value", ".3g")):
             table[column] = ["" if np.isnan(each) else format(each, digits) for each in table[column]]
         return Summary(f"Maximum-likelihood fit of {self.model.name}", self.message, facts, table)
 
-    @numerics()
-    def predict(self, new: Any = None, kind: str = "mean", *, q: Any = None, offset: Any = None) -> np.ndarray:
+    def _rows_for(self, wanted: Sequence[prediction.Target], new: Any, offset: Any) -> tuple[Rows, int]:
+        """The rows that can be predicted, and how many there are in all."""
+        problem = self._problem
+        if new is not None:
+            parameters, data = (
+                [name for each in wanted for name in getattr(each, field)] for field in ("parameters", "data")
+            )
+            return read_new_rows(problem.model, problem.recipe, new, offset, parameters, data)
+        if offset is not None:
+            raise ValueError("An `offset` goes with new rows: pass them too.")
+        self._fitted.require_unchanged()
+        return problem.rows, problem.recipe.total
+
+    @computing()
+    def predict(
+        self,
+        new: Any = None,
+        kind: str = "mean",
+        *,
+        q: Any = None,
+        offset: Any = None,
+        interval: str | None = None,
+        level: float = 0.95,
+        cov: str | None = None,
+        cluster: Any = None,
+        lags: int | None = None,
+    ) -> Any:
         """A prediction for each row; NaN where the fit does not determine it.
 
         Args:
@@ -217,16 +235,123 @@ class Fit(Frozen):
                 "quantile", or the name of a parameter.
             q: The probability below the quantile. A list of them adds a last axis to the result.
             offset: As in `fit`. Needed if the fit had one, unless `new` has a column of the same name.
+            interval: "confidence" for the prediction itself, or "prediction" for a new response. It has this
+                `level`, and errors as in `Fit.cov`.
+
+        Returns:
+            An array. With `interval`, a frame by row with `estimate`, its `se`, `lower` and `upper`.
         """
-        problem, found = self._problem, self._estimates
+        problem, fitted, errors = self._problem, self._fitted, Errors(cov, cluster, lags)
         wanted = prediction.target(problem.model, kind, q)
-        rows, count = problem.rows, problem.recipe.total
-        if new is not None:
-            rows, count = read_new_rows(problem.model, problem.recipe, new, offset, wanted.parameters, wanted.data)
-        elif offset is not None:
-            raise ValueError("An `offset` goes with new rows: pass them too.")
-        values = prediction.predict(problem, wanted, rows, (found.point, found.drift, found.flat))
-        return prediction.finished(values, wanted, problem.recipe.labels, rows.positions, count)
+        if interval is None and any(each is not None for each in errors):
+            raise ValueError('`cov`, `cluster` and `lags` go with an interval, such as interval="confidence".')
+        if interval not in (None, "confidence", "prediction") or (interval and wanted.as_labels):
+            raise ValueError('`interval` must be "confidence" or "prediction", and labels have neither.')
+        of_response = [bands.level_target(problem.model)] if interval == "prediction" else []
+        rows, count = self._rows_for([wanted, *of_response], new, offset)
+        if interval is None:
+            values = prediction.predict(problem, wanted, rows, fitted.points)
+            return prediction.finished(values, wanted, problem.recipe.labels, rows.positions, count)
+        fitted.require_maximum("An interval")
+        uncertainty = fitted.uncertainty(errors)
+        band = bands.confidence_band(problem, wanted, kind, rows, fitted.points, uncertainty, level).reshape(
+            rows.count, -1, 4
+        )
+        if of_response:
+            band[..., 2:] = bands.prediction_band(problem, rows, fitted.points[0], uncertainty, level)[:, None]
+        band = prediction.in_places(band, rows.positions, count)
+        outcomes = prediction.outcome_names(problem, kind, q, band.shape[1])
+        index = new.index if isinstance(new, pd.DataFrame) else pd.RangeIndex(count)
+        if len(outcomes) > 1:
+            index = pd.MultiIndex.from_product(
+                [index.to_flat_index(), outcomes], names=[index.name or "row", "outcome"]
+            )
+        return pd.DataFrame(band.reshape(-1, 4), index, pd.Index(["estimate", "se", "lower", "upper"]))
+
+    @computing()
+    def simulate(self, draws: int | None = None, new: Any = None, *, seed: int = 0, offset: Any = None) -> np.ndarray:
+        """Responses drawn from the fitted model, one for each row; uncensored if the model censors.
+
+        Args:
+            draws: How many data sets, along a new first axis, as `fit_many` takes them.
+            new: Other rows, with their `offset`, as in `predict`.
+        """
+        problem, fitted, random = self._problem, self._fitted, generator(seed)
+        fitted.require_maximum("Simulating")
+        wanted = simulation.sampler_target(problem.model)
+        rows, count = self._rows_for([wanted], new, offset)
+        if draws is not None and not (isinstance(draws, int | np.integer) and 0 < draws * count <= MAX_SIMULATED):
+            raise ValueError(
+                f"`draws` must be a positive whole number, for at most {MAX_SIMULATED:,} responses in all. "
+                "Other rows go in `new=`."
+            )
+        values = simulation.Simulator(problem, rows, fitted.solved.point).draw(random, draws or 1)
+        if fitted.estimates.flat.any():
+            values[:, simulation.undetermined(problem, wanted, rows, fitted.points)] = np.nan
+        values = np.moveaxis(prediction.in_places(np.moveaxis(values, 0, 1), rows.positions, count), 1, 0)
+        values = values if problem.recipe.labels is None else prediction.labelled(values, problem.recipe.labels)
+        return values[0] if draws is None else values
+
+    @computing()
+    def residuals(self, kind: str = "quantile", *, seed: int = 0) -> np.ndarray:
+        """One for each row of the data; NaN for a row that was left out.
+
+        Args:
+            kind: "quantile" residuals are standard normal if the model is right. Where the response is a count,
+                a label or censored, they are randomized with `seed`. "response" gives the response less its mean.
+        """
+        problem, fitted = self._problem, self._fitted
+        fitted.require_rows("A residual")
+        fitted.require_maximum("A residual")
+        if kind == "quantile":
+            values = simulation.quantile_residuals(problem, fitted.solved.point, generator(seed))
+        elif kind != "response":
+            raise ValueError(f'`kind` must be "quantile" or "response", not {kind!r}.')
+        elif simulation.latent_model(problem.model) is not problem.model or problem.model.labels in (
+            "ordered",
+            "unordered",
+        ):
+            raise ValueError(f'The response of `{problem.model.name}` is not a known number. Use kind="quantile".')
+        else:
+            mean = prediction.predict(problem, prediction.target(problem.model, "mean"), problem.rows, fitted.points)
+            values = problem.rows.data[response_of(problem.model)] - mean
+        return prediction.in_places(values, problem.rows.positions, problem.recipe.total)
+
+    def bootstrap(
+        self, resamples: int = 1000, *, cluster: Any = None, parametric: bool = False, seed: int = 0
+    ) -> Bootstrap:
+        """Refit to resampled data, as one batch. One `FitWarning` counts the resamples that did not converge.
+
+        Args:
+            cluster: A column or a label for each row, to draw whole clusters instead of rows.
+            parametric: Keep the rows, and draw their responses from the fitted model.
+        """
+        generator(seed)
+        with computing():
+            resampler = Resampler(self._fitted, cluster, parametric, seed)
+            result = Bootstrap(self._fitted, resampler, resampler.run(resamples))
+        if result.failed:
+            tally = ", ".join(
+                f"{count:,} {status}" for status, count in result.counts().items() if status != "converged"
+            )
+            warnings.warn(
+                f"{result.failed:,} of {resamples:,} resamples did not converge: {tally}. An estimate at a limit "
+                "counts as that limit. One that a resample lacks is left out, and `used` in the table counts the rest.",
+                FitWarning,
+                stacklevel=2,
+            )
+        return result
+
+    def plot(self, kind: str | None = None, *names: Any, ax: Any = None, **options: Any) -> Any:
+        """Draw one picture with matplotlib, and return its axes.
+
+        Args:
+            kind: "density", "qq", "calibration", "coefficients", "profile" (of one name), "contour" (of two), or
+                "path" (by step, or in the plane of two names). By default, a check of the model that suits it.
+            ax: The axes to draw on. By default, a new figure's.
+            options: Such as `level`, `levels`, `bins`, `cov` and `cluster`.
+        """
+        return plots.plot(self, kind, names, ax, options)
 
     def __repr__(self) -> str:
         size = counted(len(self.names), "estimate")

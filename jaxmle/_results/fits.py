@@ -1,9 +1,8 @@
 """The results of many fits."""
 
-import collections
 import functools
+import warnings
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,31 +12,30 @@ from .._data.groups import find_groups, group_sources
 from .._data.new_rows import read_new_rows
 from .._data.stacks import rows_of
 from .._data.table import Table, is_table
-from .._execution.outcomes import Outcomes
-from .._execution.packing import Grouped, Source
-from .._execution.settings import Settings
-from .._execution.single import solve
+from .._execution.batch import Batch
+from .._execution.packing import Grouped
 from .._inference import prediction
+from .._inference.covariances import Errors
+from .._inference.hypotheses import adjusted
 from .._inference.intervals import COLUMNS, wald_table
 from .._model import Model
-from .._solver.outcome import STATUS_OF, STATUSES, Cause
-from .._threads import numerics, serial_blas
+from .._solver.outcome import HAS_MAXIMUM, STATUS_OF, STATUSES, Cause, count_statuses
+from .._solver.tracking import End
+from .._threads import numerics
 from .._wording import counted, listing, printable
-from .fit import Fit, Frozen, read_only
-from .messages import describe
+from .base import Frozen, chosen_entries, computing, read_only
+from .fit import Fit
+from .messages import FitWarning, describe
+from .profiling import interval_frame
 from .summary import Summary, role_facts
 
 
 class Fits(Frozen):
     """One result for each key, as arrays along axis 0. Made by `jaxmle.fit_many`."""
 
-    def __init__(
-        self, source: Source, keys: pd.Index, outcomes: Outcomes, settings: Settings, given: np.ndarray, data: Any
-    ) -> None:
-        self._source, self._keys, self._outcomes = source, keys, outcomes
-        self._problem, self._layout = source.problem, source.problem.layout
-        self._settings, self._given, self._data = replace(settings, device="cpu"), given, data
-        outcomes.errors[:, np.setdiff1d(np.arange(outcomes.errors.shape[1]), self._layout.free_entries)] = np.nan
+    def __init__(self, batch: Batch, keys: pd.Index) -> None:
+        self._batch, self._keys, self._source, self._outcomes = batch, keys, batch.source, batch.outcomes
+        self._problem, self._layout = batch.problem, batch.layout
 
     @property
     def model(self) -> Model:
@@ -80,10 +78,7 @@ class Fits(Frozen):
 
     def counts(self) -> dict[str, int]:
         """How many fits have each status that occurs."""
-        found = collections.Counter[str]()
-        for status, count in zip(STATUS_OF, np.bincount(self._outcomes.cause), strict=False):
-            found[status] += int(count)
-        return {status: found[status] for status in STATUSES if found[status]}
+        return count_statuses(self._outcomes.cause)
 
     def __len__(self) -> int:
         return len(self._keys)
@@ -102,21 +97,8 @@ class Fits(Frozen):
 
     def __getitem__(self, key: Any) -> Fit:
         """The whole `Fit` of one key, made on request. If its data are bad, this raises what `fit` would."""
-        at = self._place(key)
-        given, settings = self._given if self._given.ndim == 1 else self._given[at], self._settings
-        with numerics(), serial_blas():
-            if self._outcomes.cause[at] == Cause.MAXIMUM and self._settings.optimizer is None:
-                given = self._outcomes.points(self._layout, np.array([at]))[0][0]
-                settings = replace(settings, starts=None)
-            solved = solve(self._source.single(at), settings, given)._replace(maxima=self._maxima(at))
-            if self._outcomes.cause[at] == Cause.MAXIMUM:
-                solved.verdict.summit.steps[:] = self._outcomes.steps[at]
-            rows, total = solved.problem.rows, solved.problem.recipe.total
-            own = solved.problem.replace(rows=rows.replace(positions=None)) if total == rows.count else solved.problem
-            return Fit(solved._replace(problem=own), self._data)
-
-    def _maxima(self, at: int) -> int:
-        return 1 if self._outcomes.maxima is None else int(self._outcomes.maxima[at])
+        with computing():
+            return Fit(self._batch.single(self._place(key)))
 
     def message(self, key: Any) -> str:
         """One fit's status in words."""
@@ -130,25 +112,54 @@ class Fits(Frozen):
         concerned = [found.concerned[row] for fits, found in outcomes.judged for row in np.flatnonzero(fits == at)]
         entries = np.flatnonzero(concerned[0] if concerned else [])
         names = [self._layout.entry_names[entry] for entry in entries]
-        return describe(outcomes.cause[at], outcomes.steps[at], names, outcomes.values[at, entries], self._maxima(at))
+        return describe(
+            outcomes.cause[at], outcomes.steps[at], names, outcomes.values[at, entries], self._batch.maxima(at)
+        )
 
-    @numerics()
-    def table(self, level: float = 0.95) -> pd.DataFrame:
-        """`Fit.table` for every fit, indexed by key and flat name, with the `status` as a last column."""
-        keys, free, outcomes = self._keys, self._layout.free_entries, self._outcomes
-        values = np.where((STATUS_OF == "not_converged")[outcomes.cause][:, None], np.nan, outcomes.values[:, free])
-        cells = wald_table(values, outcomes.errors[:, free], self._layout.bounds(), level)
-        several = isinstance(keys, pd.MultiIndex)
-        levels, codes = (keys.levels, keys.codes) if several else ([keys], [np.arange(len(keys))])
-        index = pd.MultiIndex(
-            [*levels, self.names],
-            [*(np.repeat(each, len(free)) for each in codes), np.tile(np.arange(len(free)), len(keys))],
+    def _index(self, names: list[str]) -> pd.MultiIndex:
+        keys = self._keys
+        levels, codes = (
+            (keys.levels, keys.codes) if isinstance(keys, pd.MultiIndex) else ([keys], [np.arange(len(keys))])
+        )
+        return pd.MultiIndex(
+            [*levels, names],
+            [*(np.repeat(each, len(names)) for each in codes), np.tile(np.arange(len(names)), len(keys))],
             names=[*keys.names, "name"],
             verify_integrity=False,
         )
-        table = pd.DataFrame(cells.reshape(-1, len(COLUMNS)), index, pd.Index(COLUMNS), copy=False)
+
+    @computing()
+    def table(
+        self, level: float = 0.95, cov: str | None = None, cluster: Any = None, *, adjust: bool = False
+    ) -> pd.DataFrame:
+        """`Fit.table` for every fit, indexed by key and flat name, with the `status` as a last column.
+
+        Args:
+            cov: As in `Fit.table`. Observed, sandwich and opg errors are computed for all the fits at once.
+            cluster: A column of the table, or a list of two.
+            adjust: Add `p_adjusted`: Benjamini and Hochberg's p-values, over the fits, for each name.
+        """
+        free, outcomes = self._layout.free_entries, self._outcomes
+        values = np.where((STATUS_OF == "not_converged")[outcomes.cause][:, None], np.nan, outcomes.values[:, free])
+        cells = wald_table(values, self._batch.errors(Errors(cov, cluster))[:, free], self._layout.bounds(), level)
+        table = pd.DataFrame(cells.reshape(-1, len(COLUMNS)), self._index(self.names), pd.Index(COLUMNS), copy=False)
+        if adjust:
+            table.insert(4, "p_adjusted", adjusted(cells[..., COLUMNS.index("p_value")]).ravel())
         statuses = np.array([STATUSES.index(each) for each in STATUS_OF], np.int8)[outcomes.cause]
         return table.assign(status=pd.Categorical.from_codes(np.repeat(statuses, len(free)), pd.Index(STATUSES)))
+
+    def profile_interval(self, names: Any = None, level: float = 0.95) -> pd.DataFrame:
+        """`Fit.profile_interval` for every fit, indexed by key and flat name; NaN for one that has no maximum."""
+        entries = chosen_entries(self._layout, names)
+        with computing():
+            values, kinds = self._batch.profile_intervals(entries, level)
+        for kind, what in ((End.HIGHER, "found a higher maximum"), (End.FAILED, "could not be followed")):
+            if len(fits := np.flatnonzero((kinds == kind).any(axis=(1, 2)) & HAS_MAXIMUM[self._outcomes.cause])):
+                message = (
+                    f"In {counted(len(fits), 'fit')} a profile {what}, and its end is NaN: {listing(self._keys[fits])}."
+                )
+                warnings.warn(message, FitWarning, stacklevel=2)
+        return interval_frame(values, kinds, self._index([self._layout.entry_names[at] for at in entries]))
 
     def _tally(self) -> str:
         return ", ".join(f"{count:,} {status}" for status, count in self.counts().items())

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from .._data.formula import Formula
-from .._likelihood.problem import Problem
+from .._likelihood.problem import FIRTH, Problem
 from .._wording import listing, printable, shown
 
 _WIDTH = 100
@@ -83,4 +83,6 @@ def role_facts(problem: Problem) -> list[tuple[str, str]]:
     for kind, source in (("frequencies", roles.frequencies), ("sampling weights", roles.sampling)):
         if source is not None:
             facts.append(("Weights", f"{kind} {listing([source])}"))
+    if problem.penalty is not None:
+        facts.append(("Penalty", "Firth's" if problem.penalty is FIRTH else "a function, which counts in the errors"))
     return facts

@@ -41,6 +41,14 @@ _STATUS_NAMES = {
 STATUS_OF = np.array([_STATUS_NAMES.get(cause, "not_converged") for cause in Cause], dtype=object)
 
 
+def count_statuses(causes: np.ndarray) -> dict[str, int]:
+    """Of those that occur."""
+    by_cause = np.bincount(causes, minlength=len(Cause))
+    return {status: count for status in STATUSES if (count := int(by_cause[np.equal(STATUS_OF, status)].sum()))}
+
+
+HAS_MAXIMUM = ~np.isin(STATUS_OF, ["not_converged", "unbounded", "invalid_data"])  # by cause; it may be a limit
+
 _RANKS = {"invalid_data": 0, "not_converged": 1, "unbounded": 2}
 _RANK_OF = np.array([_RANKS.get(status, 3) for status in STATUS_OF])
 _SAME_HEIGHT = 1e-5

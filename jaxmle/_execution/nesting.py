@@ -1,0 +1,128 @@
+"""Where a smaller fit lies within a larger model, found from their log-densities, for any two models."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from .._data.design import spread
+from .._inference.hypotheses import IRREGULAR
+from .._likelihood.parameters import Part
+from .._likelihood.problem import Problem
+from .fitted import Fitted
+from .host import HostSums
+from .row_scores import RowScores
+
+
+def require_same_rows(one: Problem, other: Problem) -> None:
+    """As far as the responses, weights and places in the table show."""
+    first, second = one.rows, other.rows
+    pairs = [
+        (first.weights, second.weights),
+        *zip(list(first.data.values())[:1], list(second.data.values())[:1], strict=False),
+    ]
+    pairs += [(first.positions, second.positions)] * (one.recipe.total == other.recipe.total)
+    pairs += [
+        (first.data[name], second.data[name]) for name in first.data if name in second.data and name in _outcomes(one)
+    ]
+    same = first.count == second.count and bool(first.data) == bool(second.data)
+    if not (same and all(a is b or (a is not None and b is not None and np.array_equal(a, b)) for a, b in pairs)):
+        sizes = f" ({first.count:,} and {second.count:,})" if first.count != second.count else ""
+        raise ValueError(
+            f"The fits were made on different rows{sizes}, responses or weights, so their likelihoods cannot be "
+            'compared. With missing="drop", first leave out the rows that either fit lacks.'
+        )
+
+
+def _outcomes(problem: Problem) -> Mapping[str, bool]:
+    """The data that say how a response was censored."""
+    return getattr(getattr(problem.model.logpdf, "bracket", None), "arguments", {})
+
+
+def embedded(small: Fitted, big: Problem) -> np.ndarray | None:
+    """The point of `big` that has the same parameters and coefficients by name, if it gives the same likelihood."""
+    layout, levels = small.layout, dict(zip(big.layout.term_parts, big.levels(), strict=True))
+    own = {part.name: part for part in layout.parts}
+
+    def coordinates(part: Part) -> Any:
+        known = own.get(part.name)
+        if known is None or known.space.value_shape != part.space.value_shape:
+            return np.nan
+        inner = (
+            np.asarray(part.space.unconstrain(known.pinned))
+            if known.is_constant
+            else small.solved.point[layout.coordinates[known]]
+        )
+        if part.columns is None:
+            return inner.ravel() if known.columns is None else np.nan
+        if known.columns is None:
+            return np.outer(inner, levels[part]).ravel()
+        return (
+            inner.reshape(-1, len(known.columns)) @ (np.array(known.columns)[:, None] == np.array(part.columns))
+        ).ravel()
+
+    point = np.empty(big.layout.size)
+    for part, place in big.layout.coordinates.items():
+        point[place] = coordinates(part)
+    if not np.isfinite(point).all():
+        return None
+    value = HostSums(big, hoists=False)(point[big.layout.free], "value")[0]
+    return point if np.isclose(value, small.loglik, rtol=1e-10, atol=1e-6) else None
+
+
+def boundary_parameters(small: Fitted, big: Fitted) -> int:
+    """How many of the tested parameters are at a limit under the null: 0, 1 or IRREGULAR. Raises unless nested."""
+    if embedded(small, big.problem) is not None or not big.problem.rows.data:
+        return IRREGULAR if (count := _fixed_at_limits(small, big)) > 1 else count
+    import scipy.optimize
+
+    rows = spread(big.problem.rows.count, 500 + 20 * big.layout.size)
+    goal, problem = (
+        RowScores(small.solved.problem.take(rows), small.solved.free).logpdf,
+        big.problem.whitened().take(rows),
+    )
+    everyone = np.arange(len(rows))
+
+    def misses(free: np.ndarray) -> np.ndarray:
+        return RowScores(problem, free).logpdf - goal
+
+    def slopes(free: np.ndarray) -> np.ndarray:
+        return np.nan_to_num(RowScores(problem, free).unweighted(everyone))
+
+    for start in (big.solved.point, *big.problem.starts()[0]):
+        start = problem.in_solver_units(start)
+        if not np.isfinite(misses(start)).all():
+            continue
+        found = scipy.optimize.least_squares(
+            misses, start, slopes, x_scale="jac", ftol=1e-10, xtol=1e-13, gtol=None, max_nfev=150
+        )  # pyright: ignore[reportArgumentType]
+        if np.sqrt(np.mean(found.fun**2)) < 1e-5:
+            break
+    else:
+        raise ValueError(
+            "The first fit is not a special case of the second: no parameters of the larger model give its "
+            "log-densities. Use `jaxmle.compare`; or, if you know that they are nested, pass `boundary=`."
+        )
+    faded = _faded(problem, RowScores(problem, found.x).slopes)
+    shared = {(part.name, part.size) for part in small.layout.moving}
+    tested = int((faded & problem.layout.mask(lambda part: (part.name, part.size) not in shared)).sum())
+    lost = _rank(slopes(problem.in_solver_units(big.solved.point))[:, ~faded]) > _rank(slopes(found.x)[:, ~faded])
+    return IRREGULAR if tested > 1 or lost else tested
+
+
+def _fixed_at_limits(small: Fitted, big: Fitted) -> int:
+    free = {part.name for part in big.layout.moving}
+    constants = [part for part in small.layout.parts if part.is_constant and part.name in free]
+    return sum(int((~np.isfinite(np.asarray(part.space.unconstrain(part.pinned)))).sum()) for part in constants)
+
+
+def _faded(problem: Problem, slopes: np.ndarray) -> np.ndarray:
+    """The free coordinates of logs and logits on which no row's log-density depends any more."""
+    layout, weak = problem.layout, np.sqrt(np.mean(slopes**2, axis=0)) < 1e-4
+    widths = [term.width for term in layout.terms for _ in range(term.components)]
+    return np.repeat(weak, widths + [1] * (len(weak) - len(widths)))[layout.free] & (layout.unitless | layout.logged)
+
+
+def _rank(scores: np.ndarray) -> int:
+    lengths = np.linalg.norm(scores, axis=0)
+    return int((np.linalg.svd(scores / np.where(lengths > 0, lengths, 1), compute_uv=False) > 1e-4).sum())
