@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from . import catalogue, custom, formulas, logistic, many, spots
+from . import catalogue, custom, formulas, inference, logistic, many, spots
 
 WORKLOADS = {
     "tall": partial(logistic.single, 1_000_000, 50, ratio=3, memory_share=0.25),
@@ -20,6 +20,8 @@ WORKLOADS = {
     "batch-gpu": many.batch_gpu,
     "tall-gpu": logistic.tall_gpu,
     "levels": formulas.levels,
+    "profile": inference.profile,
+    "bootstrap": inference.bootstrap,
     **{
         f"{id}:{model}": partial(catalogue.row, model, rows, ratio)
         for id, rows, ratio in [("catalogue", 200_000, 3), ("catalogue-small", 1_000, 1)]

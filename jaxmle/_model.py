@@ -88,8 +88,8 @@ class Model:
         sort_by: For a model with interchangeable components, a number for each. Every parameter that has an
             entry per component is reported in rising order of it.
         infinite: The data arguments that may hold infinite values.
-        self_contained: A promise that `logpdf` reads nothing that can change, such as a global
-            variable. It is then traced once, not at every fit, which saves a few milliseconds.
+        self_contained: A promise that `logpdf` and the rules read nothing that can change, such as a global
+            variable. They are then traced once, not at every use, which saves a few milliseconds.
     """
 
     logpdf: Rule

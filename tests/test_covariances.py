@@ -150,6 +150,6 @@ def test_arrays_that_were_written_to_are_noticed(frame, use, origin):
 
 def test_a_table_that_was_sorted_in_place_is_noticed(panel):
     fit = jaxmle.fit("logistic", panel, "hit ~ x")
-    panel.sort_values("x", inplace=True, ignore_index=True)
+    panel[list(panel)] = panel.sort_values("x", ignore_index=True)
     with pytest.raises(ValueError, match="data have changed"):
         fit.table(cluster="firm")

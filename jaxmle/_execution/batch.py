@@ -12,9 +12,11 @@ from .._inference.covariances import Errors, inverse_root, sandwich_root
 from .._inference.estimates import directions_in_user_units
 from .._likelihood.problem import FIRTH
 from .._solver.outcome import HAS_MAXIMUM, Cause
+from .._solver.tracking import End
 from . import profiles
 from .dispatch import Dispatcher
 from .fitted import Fitted
+from .landscape import Landscape, Scales
 from .outcomes import Outcomes
 from .own_designs import OwnDesigns
 from .packing import Source
@@ -154,11 +156,11 @@ class Batch:
         """(fits, entries, 2) ends and their kinds."""
         if self.surveyed:
             raise ValueError("A profile is not defined with sampling weights: their sum is no log-likelihood.")
-        outcomes, scales = self.outcomes, profiles.Scales.of_entries(self.layout, entries)
+        outcomes, scales = self.outcomes, Scales.of_entries(self.layout, entries)
         values = np.full((self.source.count, len(entries), 2), np.nan)
-        kinds = np.full(values.shape, profiles.End.FAILED, np.int8)
+        kinds = np.full(values.shape, End.FAILED, np.int8)
 
-        def follow(fits: Any, land: profiles.Landscape) -> None:
+        def follow(fits: Any, land: Landscape) -> None:
             shown = (each[fits][:, entries] for each in (outcomes.values, outcomes.errors))
             values[fits], kinds[fits], _ = profiles.intervals(land, scales, *shown, level)
 
@@ -173,9 +175,7 @@ class Batch:
                 return self.source.single(int(some.fits[at]))
 
             edges = np.zeros(some.free.shape, bool)
-            follow(
-                some.fits, profiles.Landscape(self.problem, loss, some.free, some.transform, edges, own, self.settings)
-            )
+            follow(some.fits, Landscape(self.problem, loss, some.free, some.transform, edges, own, self.settings))
         for fit in alone:
             follow([fit], self.single(fit).landscape())
         return values, kinds

@@ -17,8 +17,8 @@ from .._solver.outcome import HAS_MAXIMUM, STATUS_OF, Cause
 from .._threads import for_each
 from .expected import expected_information
 from .host import HostSums, score_products
+from .landscape import Landscape
 from .penalties import penalty_sums
-from .profiles import Landscape
 from .row_scores import RowScores
 from .run import mean_loss
 from .settings import Settings, Solved
@@ -35,6 +35,7 @@ class Fitted:
         self.status = str(STATUS_OF[solved.verdict.cause[0]])
         self.surveyed = problem.rows.sampling is not None
         self.root = solved.verdict.root[0] / math.sqrt(problem.total_weight)
+        self._checksums = self._sums_of_copied()
         self.loglik = solved.height + solved.penalty
         self.spread = self.estimates.spread[0] / math.sqrt(problem.total_weight)
 
@@ -58,10 +59,14 @@ class Fitted:
     def require_unchanged(self) -> None:
         """The rows are the user's own arrays, so the log-likelihood shows whether they were written to."""
         value = HostSums(self.solved.problem, hoists=False)(self.solved.free, "value")[0]
-        if self.solved.problem.transform is not None and self.problem.table is not None:
-            self.problem.table.afresh()
-        if self.status != "unbounded" and not math.isclose(value, self.loglik, rel_tol=1e-11, abs_tol=1e-7):
+        same = self.status == "unbounded" or math.isclose(value, self.loglik, rel_tol=1e-11, abs_tol=1e-7)
+        if not (same and all(map(np.array_equal, self._sums_of_copied(), self._checksums))):
             raise ValueError(CHANGED)
+
+    def _sums_of_copied(self) -> list[np.ndarray]:
+        """Of the designs that were whitened into copies, which the log-likelihood no longer reads."""
+        designs = [] if self.solved.problem.transform is None else self.problem.designs
+        return [each.weigh(np.linspace(1, 2, self.problem.rows.count)[None]) for each in designs]
 
     def table(self) -> Table:
         """The user's table, at the rows that were used."""
@@ -131,12 +136,11 @@ class Fitted:
         problem, verdict = self.solved.problem, self.solved.verdict
         sums = HostSums(problem, large=problem.rows.count > _WORTH_LARGE_BLOCKS)
         loss = functools.partial(_at_each, mean_loss(sums), problem.total_weight, sums.leaves_cores_idle)
-        kinked = self.solved.bread is not None
         at_edge = verdict.doubts is not None and verdict.cause[0] == Cause.AT_EDGE
         edges = verdict.doubts.named if verdict.doubts and at_edge else np.zeros(verdict.summit.point.shape, bool)
         return Landscape(
             problem,
-            None if kinked else loss,
+            loss if at_edge or self.solved.bread is None else None,
             verdict.summit.point,
             problem.transform,
             edges,

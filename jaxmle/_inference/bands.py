@@ -10,7 +10,7 @@ import scipy.special
 from .._data.rows import Rows
 from .._likelihood.problem import Problem
 from .._model import ByName, Model, call
-from .._models.composing import in_support, needs, response_of
+from .._models.composing import cached, in_support, needs, response_of
 from .._models.tails import log_cdf, require_tails
 from .estimates import Uncertainty
 from .intervals import half_width, wald_table
@@ -70,6 +70,7 @@ def _range(problem: Problem, kind: str, rows: Rows) -> tuple[float, float]:
     )
 
 
+@cached
 def level_target(model: Model) -> Target:
     """The log-CDF at the quantile `q`, which moves with the parameters while that quantile is held."""
     if model.labels:

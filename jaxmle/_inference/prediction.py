@@ -9,6 +9,7 @@ import numpy as np
 from .._data.rows import Rows
 from .._likelihood.problem import Problem
 from .._model import ByName, Model, Rule, arguments, call
+from .._models.composing import cached
 from .._models.tails import lacks_tails, quantile_rule
 from .._wording import choices
 from .row_rule import RowRule, Target, target_of
@@ -20,7 +21,7 @@ def target(model: Model, kind: str, q: Any = None) -> Target:
     if q is not None or (kind == "quantile" and kind not in model.spaces):
         rule = _quantiles(model, q)
     elif kind in model.spaces or kind in model.link_args:
-        rule = ByName(lambda values: values[kind], {kind: True})
+        rule = _parameter(kind)
     elif kind not in ("mean", "label"):
         known = choices(kind, ["mean", "label", "quantile", *model.spaces, *model.link_args], "choices")
         raise ValueError(f"`{model.name}` cannot predict {kind!r}. {known}")
@@ -36,19 +37,29 @@ def target(model: Model, kind: str, q: Any = None) -> Target:
     return target_of(model, rule, kind == "label")
 
 
+@cached
+def _parameter(name: str) -> Rule:
+    return ByName(lambda values: values[name], {name: True})
+
+
 def _quantiles(model: Model, q: Any) -> Rule:
     levels = np.asarray(np.nan if q is None else q)
     if levels.dtype.kind != "f" or levels.ndim > 1 or not (levels.size and ((levels > 0) & (levels < 1)).all()):
         raise ValueError(f"Quantiles need `q`: a number strictly between 0 and 1, or a list of them, not {q!r}.")
     if "q" in model.arguments or "q" in model.spaces:
         raise ValueError(f"`{model.name}` has an argument `q`, which quantiles need for the probability. Rename it.")
+    return _quantiles_at(model, tuple(levels.ravel().tolist()), bool(levels.ndim))
+
+
+@cached
+def _quantiles_at(model: Model, levels: tuple[float, ...], several: bool) -> Rule:
     rule = quantile_rule(model)
     if rule is None:
         raise ValueError(lacks_tails(model, "A quantile"))
 
     def quantiles(values: dict[str, Any]) -> Any:
-        found = jax.vmap(lambda q: call(rule, {**values, "q": q}))(levels.astype(float).ravel())
-        return found if levels.ndim else found[0]
+        found = jax.vmap(lambda q: call(rule, {**values, "q": q}))(np.array(levels))
+        return found if several else found[0]
 
     return ByName(quantiles, {name: required for name, required in arguments(rule).items() if name != "q"})
 

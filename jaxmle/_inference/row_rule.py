@@ -41,10 +41,14 @@ class RowRule:
         self._problem, self._wanted, self._rows, self._owner = problem, wanted, rows, owner
         self._layout = layout = problem.layout
         self._data = {name: rows.data[name] for name in wanted.data if name in rows.data}
-        self._program, self._closed_over = trace_rule(
-            problem.model, wanted.rule, layout.parts, layout.trees, row_shapes(self._data)
-        )
-        self._key = fingerprint(self._program)
+        model, shapes = problem.model, row_shapes(self._data)
+
+        def traced() -> tuple[Any, ...]:
+            program, closed_over = trace_rule(model, wanted.rule, layout.parts, layout.trees, shapes)
+            return program, closed_over, fingerprint(program)
+
+        key = model, wanted.rule, *((part.space, part.is_constant) for part in layout.parts), *shapes.items()
+        self._program, self._closed_over, self._key = remembered(key, traced) if model.self_contained else traced()
         self._by_row = [True] * len(self._data) + [
             not part.is_constant and (part.varies or owner is not None) for part in layout.parts
         ]

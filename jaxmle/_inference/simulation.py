@@ -11,12 +11,13 @@ import scipy.special
 from .._data.rows import Rows
 from .._likelihood.problem import Problem
 from .._model import ByName, Model, Rule, call
-from .._models.composing import Observed, needs, response_of
+from .._models.composing import Observed, cached, needs, response_of
 from .._models.tails import just_below, lacks_tails, log_cdf, log_sf, quantile_rule, require_tails
 from .prediction import at_limits
 from .row_rule import RowRule, Target, target_of
 
 
+@cached
 def sampler_target(model: Model) -> Target:
     if (sampler := model.sampler) is None:
         raise ValueError(
@@ -64,6 +65,7 @@ def undetermined(problem: Problem, wanted: Target, rows: Rows, points: Sequence[
     return np.isnan(at_limits(rule.at, (point, 0 * point, flat))).reshape(rows.count, -1).any(axis=1)
 
 
+@cached
 def quantile_target(model: Model, purpose: str) -> Target:
     """With the level `q` as data."""
     if (rule := quantile_rule(model)) is None:
@@ -89,6 +91,7 @@ def latent_model(model: Model) -> Model:
     return latent_model(model.logpdf.latent) if isinstance(model.logpdf, Observed) else model
 
 
+@cached
 def _tails_rule(model: Model) -> Rule:
     """The log-CDF and the log-survival at both ends of the range in which a row's response is known to lie."""
     latent, observed = latent_model(model), model.logpdf if isinstance(model.logpdf, Observed) else None

@@ -342,6 +342,7 @@ class Fit(Profiling, Derived, Frozen):
             )
         return result
 
+    @computing()
     def plot(self, kind: str | None = None, *names: Any, ax: Any = None, **options: Any) -> Any:
         """Draw one picture with matplotlib, and return its axes.
 

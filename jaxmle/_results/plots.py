@@ -12,7 +12,7 @@ from .._inference.simulation import densities
 from .._models.composing import Observed, in_support, response_of
 from .._models.tails import has_tails
 from .._wording import choices, listing, printable
-from .base import chosen_entries, computing
+from .base import chosen_entries
 
 if TYPE_CHECKING:
     from .fit import Fit
@@ -44,16 +44,13 @@ def _density(fit: "Fit", ax: Any, *, bins: Any = None) -> None:
     margin = 0.08 * (high - low or 1)
     grid = np.arange(low, high + 1, width) if discrete else np.linspace(low - margin, high + margin, 300)
     some = rows.take(spread(rows.count, 500 if rows.designs or len(rows.data) > 1 or rows.offsets else 1))
-    with computing():
-        allowed = np.array(
-            [
-                np.broadcast_to(in_support(model, {**some.data, name: np.full(some.count, each)}), some.count)
-                for each in grid
-            ]
-        )
-        heights = np.where(
-            allowed, np.nan_to_num(densities(problem, some, fitted.solved.point, grid), posinf=np.nan), 0.0
-        )
+    allowed = np.array(
+        [
+            np.broadcast_to(in_support(model, {**some.data, name: np.full(some.count, each)}), some.count)
+            for each in grid
+        ]
+    )
+    heights = np.where(allowed, np.nan_to_num(densities(problem, some, fitted.solved.point, grid), posinf=np.nan), 0.0)
     heights = np.average(heights, axis=1, weights=some.weights)
     usual = int(np.clip(2 * rows.nobs ** (1 / 3), 8, 60))
     bins = bins if bins is not None else np.append(grid, grid[-1] + width) - 0.5 if discrete else usual
@@ -218,8 +215,7 @@ def _path(fit: "Fit", ax: Any, *names: str) -> None:
         raise ValueError("This fit did not keep its way: it has over 100 parameters, or its maximum is at a kink.")
     if np.isfinite(fitted.spread[entries]).all() and not fitted.surveyed:
         _contour(fit, ax, *names)
-    with computing():
-        way = fitted.layout.report(np.array(fitted.solved.path))[0][:, entries]
+    way = fitted.layout.report(np.array(fitted.solved.path))[0][:, entries]
     ax.plot(*way.T, "o-", color=_ACCENT, markersize=3, linewidth=1, label="Steps")
     ax.plot(*way[0], "s", color=_ACCENT, markersize=6, label="Start")
     ax.set(xlabel=_text(fitted.layout.entry_names[entries[0]]), ylabel=_text(fitted.layout.entry_names[entries[1]]))

@@ -9,6 +9,7 @@ import pandas as pd
 
 from .._execution import profiles
 from .._execution.fitted import Fitted
+from .._execution.landscape import Scales
 from .._inference.covariances import Errors
 from .._inference.prediction import at_limits
 from .._likelihood.functions import PointFunction
@@ -37,17 +38,17 @@ def interval_frame(values: np.ndarray, kinds: np.ndarray, index: pd.Index) -> pd
 class Profiling:
     _fitted: Fitted
 
-    def _quantities(self, names: Any) -> tuple[profiles.Scales, list[str], np.ndarray, np.ndarray]:
+    def _quantities(self, names: Any) -> tuple[Scales, list[str], np.ndarray, np.ndarray]:
         """How they are profiled, and their names, estimates and observed errors."""
         fitted, layout = self._fitted, self._fitted.layout
         if callable(names):
             function = PointFunction.of(names, layout)
             errors = fitted.uncertainty(Errors()).errors(function.jacobian(fitted.solved.point))
             values = at_limits(lambda point: function.values(point)[0], fitted.points)
-            return profiles.Scales.of_function(function), list(function.names), values, errors
+            return Scales.of_function(function), list(function.names), values, errors
         entries = chosen_entries(layout, names)
         shown = fitted.estimates.values[0, entries], np.linalg.norm(fitted.spread[entries], axis=1)
-        return profiles.Scales.of_entries(layout, entries), [layout.entry_names[at] for at in entries], *shown
+        return Scales.of_entries(layout, entries), [layout.entry_names[at] for at in entries], *shown
 
     def _warn_of(self, ends: Ends) -> None:
         if (ends.drop < -HIGHER_BY).any():
