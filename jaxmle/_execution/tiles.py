@@ -43,8 +43,13 @@ class Tiles:
         checks = functools.partial(self._screened, drops=problem.recipe.missing == "drop", checked=lengths is not None)
         weighted = arrays.frequencies is not None or arrays.sampling is not None or problem.recipe.missing == "drop"
         patched, used, self.sound = jax.vmap(checks, (axes, 0), axis_size=slots)(arrays, lengths)
-        if weighted and lengths is None:
-            arrays, axes = patched, jax.tree.map(lambda _: 0, common)
+        self._stand_in = weighted and lengths is None
+        if self._stand_in:
+            # Common designs stay common, unless rows that they lack must be replaced.
+            kept = {} if problem.recipe.missing == "drop" else {at: None for at, each in common.designs.items() if each}
+            axes = jax.tree.map(lambda _: 0, common)
+            axes = axes._replace(designs={**axes.designs, **kept})
+            arrays = patched._replace(designs={**patched.designs, **{at: arrays.designs[at] for at in kept}})
         frequencies = used * (1.0 if arrays.frequencies is None else arrays.frequencies)
         self._sampling = 1.0 if arrays.sampling is None else arrays.sampling
         self.rows, self.nobs = self.by_fit(used.sum(axis=1)), self.by_fit(frequencies.sum(axis=1))
@@ -92,8 +97,9 @@ class Tiles:
             bad |= ~jnp.isfinite(sum(each.astype(float).sum() for each in jax.tree.leaves(finite)))
         if (support := self._problem.model.support) is not None:
             bad |= used & ~call(support.test, arrays.data).reshape(count, -1).all(axis=1)
-        source = jnp.where(used, jnp.arange(count), jnp.argmax(used))
-        return jax.tree.map(lambda each: each[source], arrays), 1.0 * used, ~bad.any()
+        first = jnp.argmax(used)
+        patched = jax.tree.map(lambda each: jnp.where(used, each.T, each[first].T[..., None]).T, arrays)
+        return patched, 1.0 * used, ~bad.any()
 
     def by_fit(self, by_tile: Any) -> Any:
         if self._owner is None:
@@ -103,7 +109,10 @@ class Tiles:
     def tile_sums(self, order: Any, free: Any, block: Block) -> Any:
         layout = self._problem.layout
         point = layout.expand(free, self._shared.pinned)
-        return layout.restrict(traced_sums(self._kernel, layout.terms, order, point, block, self._shared.constants))
+        common, constants = [axis is None for axis in self.axes.designs], self._shared.constants
+        return layout.restrict(
+            traced_sums(self._kernel, layout.terms, order, point, block, constants, common, self._stand_in)
+        )
 
     def sums(self, order: Any, free: Any) -> list[Any]:
         """For (free, fits) points, with the fits last."""

@@ -1,13 +1,15 @@
 """From a block's derivatives to its sums in the coefficients: Xᵀg and XᵀWX, for NumPy and for JAX."""
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 
 from .kernel import Derivatives, Kernel, Order
+
+_MOST_PAIRS = 1 << 21
 
 
 class Term(NamedTuple):
@@ -31,6 +33,7 @@ class TracedDesign:
     """The products of `Design`, in JAX. Rows run along the last axis, where they vectorize."""
 
     columns: Any
+    common: bool = False  # to all the fits under a vmap
 
     def times(self, coefficients: Any) -> Any:
         if len(self.columns) > 16:
@@ -41,7 +44,13 @@ class TracedDesign:
         return weights @ self.columns.T
 
     def gram(self, weights: Any, other: "TracedDesign") -> Any:
-        return (self.columns * weights) @ other.columns.T
+        if not (self.common and other.common and self.columns.size * len(other.columns) <= _MOST_PAIRS):
+            return (self.columns * weights) @ other.columns.T
+        # The columns' products are the same for all fits, so one matrix product serves them all.
+        pairs = np.indices((len(self.columns), len(other.columns)))
+        pairs = np.sort(pairs, axis=0) if other is self else pairs
+        (left, right), places = np.unique(pairs.reshape(2, -1), axis=1, return_inverse=True)
+        return (weights @ (self.columns[left] * other.columns[right]).T)[places.reshape(pairs.shape[1:])]
 
 
 def linear_predictors(terms: Sequence[Term], block: Block, point: Any, xp: Any) -> tuple[Any, Any]:
@@ -75,14 +84,27 @@ def block_sums(
 
 
 def traced_sums(
-    kernel: Kernel, terms: Sequence[Term], order: Order, point: Any, block: Block, constants: Sequence[Any]
+    kernel: Kernel,
+    terms: Sequence[Term],
+    order: Order,
+    point: Any,
+    block: Block,
+    constants: Sequence[Any],
+    common: Sequence[bool] = (),
+    stand_in: bool = False,
 ) -> list[Any]:
-    """`block_sums` in JAX. The designs are arrays of columns by rows."""
-    block = block._replace(designs=[TracedDesign(columns) for columns in block.designs])
-    differentiate = functools.partial(
-        kernel.derivatives, order, weights=block.weights, data=block.data, constants=constants
-    )
-    return block_sums(terms, block, point, differentiate, jnp)
+    """`block_sums` in JAX. The designs are arrays of columns by rows, and `common` is that of `TracedDesign`.
+
+    With `stand_in`, rows of no weight take the predictors of the first row that has some, as their data did.
+    """
+    designs = [TracedDesign(columns, bool(common) and common[at]) for at, columns in enumerate(block.designs)]
+
+    def differentiate(eta: Any, shared: Any) -> Derivatives:
+        if stand_in and eta is not None:
+            eta = jnp.where(block.weights > 0, eta, eta[:, jnp.argmax(block.weights > 0), None])
+        return kernel.derivatives(order, eta, shared, block.weights, block.data, constants)
+
+    return block_sums(terms, block._replace(designs=designs), point, differentiate, jnp)
 
 
 def _join(arrays: list[Any], axis: int, xp: Any) -> Any:

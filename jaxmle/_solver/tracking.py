@@ -126,6 +126,7 @@ class _Tracks:
         self._floor, self._origin = here.loss.copy(), here.target.copy()
         self._low, self._high = here.target.copy(), np.full(count, np.inf)
         self._multiplier, self._share, self._escapes = np.zeros(count), np.ones(count), np.zeros(count)
+        self._change = np.full(here.hessian.shape, np.nan)  # of the Hessian over the last step, if that was long
         self._model = model = _model(here, self._multiplier, goals.held)
         by_size = np.where(here.target == 0, 1.0, 0.1 * np.abs(here.target))
         by_curvature = np.fmin(model.curvature**-0.5, np.where(goals.logged, 0.5, np.inf))
@@ -163,6 +164,11 @@ class _Tracks:
         wanted = np.minimum(wanted, goals.stop - here.target)
         expected = wanted * (model.slope + wanted * model.curvature / 2)
         found = exact & (np.abs(wanted) <= 0.004 * distance) & (np.abs(expected) < 0.01)
+        # Where the Hessian hardly changed on the way here, the model can be trusted for a longer last step.
+        move = model.across + wanted[:, None] * model.along
+        length, change = (np.vecdot(move, times(each, move)) for each in (here.hessian, self._change[which]))
+        steady = settled & (length < 0.005) & (np.abs(change) < 0.1 * length) & (here.bend.size == 0)
+        found |= steady & (np.abs(wanted) <= 0.03 * distance) & (np.abs(expected) < 0.2)
         stride = np.clip(wanted, -self._reach[which], self._reach[which])
         outside = (here.target + stride > high) | ((here.target + stride < low) & np.isfinite(high))
         stride = np.where(settled, np.where(outside, (low + high) / 2 - here.target, stride), 0.0)
@@ -211,5 +217,6 @@ class _Tracks:
         self._reach[which] = np.where(good & (stride != 0), reach, self._reach[which])
         which, there = which[good], select(there, good)
         self._multiplier[which] = (model.slope + stride * model.curvature)[good]
+        self._change[which] = np.where((np.abs(rise) > 0.5)[good, None, None], there.hessian - here.hessian[good], np.nan)
         assign(self._here, which, there)
         assign(self._model, which, _model(there, self._multiplier[which], self._goals.held[which]))
