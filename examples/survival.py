@@ -15,10 +15,11 @@ follow_up = rng.uniform(12, 48, n)
 trial = trial.assign(months=np.minimum(life, follow_up), died=life <= follow_up)
 
 fit = jaxmle.fit(jaxmle.censored("weibull", event="died"), trial, "months ~ arm + age")
-print(fit.summary())
+print(fit.summary(cov="sandwich"))
+print(fit.profile_interval())
 
 # The scale has a log link, so the exponential of a coefficient multiplies survival time.
-ratio = np.exp(fit.table().loc["scale:arm[T.drug]", ["estimate", "lower", "upper"]])
+ratio = fit.ratios().loc["scale:arm[T.drug]", ["estimate", "lower", "upper"]]
 print("\nThe drug multiplies survival time by {:.2f} (95% interval {:.2f} to {:.2f}).".format(*ratio))
 assert ratio["lower"] < np.exp(0.4) < ratio["upper"]
 

@@ -126,7 +126,7 @@ class Batch:
             if is_firth:
                 outcomes.errors[some.fits] = 0 * outcomes.errors[some.fits] + some.errors(_root(-hessian)[0])
 
-    def _split(self, wanted: np.ndarray) -> tuple[np.ndarray, list[int]]:
+    def _split(self, wanted: Any) -> tuple[np.ndarray, list[int]]:
         plain = np.isin(self.outcomes.cause, _PLAIN)
         return np.flatnonzero(wanted & plain), np.flatnonzero(wanted & ~plain).tolist()
 
@@ -161,8 +161,8 @@ class Batch:
         kinds = np.full(values.shape, End.FAILED, np.int8)
 
         def follow(fits: Any, land: Landscape) -> None:
-            shown = (each[fits][:, entries] for each in (outcomes.values, outcomes.errors))
-            values[fits], kinds[fits], _ = profiles.intervals(land, scales, *shown, level)
+            estimates, errors = (each[fits][:, entries] for each in (outcomes.values, outcomes.errors))
+            values[fits], kinds[fits], _ = profiles.intervals(land, scales, estimates, errors, level)
 
         together, alone = self._split(HAS_MAXIMUM[outcomes.cause])
         for some in self._chunks(together, self.problem.penalty in (None, FIRTH)):

@@ -93,9 +93,8 @@ def boundary_parameters(small: Fitted, big: Fitted) -> int:
         start = problem.in_solver_units(start)
         if not np.isfinite(misses(start)).all():
             continue
-        found = scipy.optimize.least_squares(
-            misses, start, slopes, x_scale="jac", ftol=1e-10, xtol=1e-13, gtol=None, max_nfev=150
-        )  # pyright: ignore[reportArgumentType]
+        options: dict[str, Any] = {"jac": slopes, "x_scale": "jac", "ftol": 1e-10, "xtol": 1e-13, "gtol": None}
+        found = scipy.optimize.least_squares(misses, start, max_nfev=150, **options)
         if np.sqrt(np.mean(found.fun**2)) < 1e-5:
             break
     else:

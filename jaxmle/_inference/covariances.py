@@ -46,7 +46,7 @@ def sandwich_root(root: np.ndarray, products: np.ndarray) -> np.ndarray:
 
 def inverse_root(root: np.ndarray, information: np.ndarray) -> np.ndarray:
     """F for the inverse of another `information`; NaN unless that is positive definite."""
-    unused = ~root.any(axis=-2)
+    unused = np.asarray(~root.any(axis=-2))
     values, vectors = np.linalg.eigh(
         np.nan_to_num(root.mT @ information @ root) + np.eye(unused.shape[-1]) * unused[..., None]
     )

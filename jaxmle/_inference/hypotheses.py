@@ -62,7 +62,7 @@ def wald(distances: np.ndarray, observed: np.ndarray, mixing: np.ndarray | None)
                 f"This covariance cannot test {len(distances)} restrictions: there are too few clusters or rows."
             )
         distances = distances @ left / singular
-    return chi_squared(distances @ distances, len(distances))
+    return chi_squared(float(distances @ distances), len(distances))
 
 
 def adjusted(p_values: np.ndarray) -> np.ndarray:

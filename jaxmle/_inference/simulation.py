@@ -58,7 +58,7 @@ class Simulator:
         return self._rule.repeated(self._point, "key", keys)
 
 
-def undetermined(problem: Problem, wanted: Target, rows: Rows, points: Sequence[np.ndarray]) -> np.ndarray:
+def undetermined(problem: Problem, wanted: Target, rows: Rows, points: Sequence[np.ndarray]) -> Any:
     """The rows whose draw, from one and the same key, would differ between equally good estimates."""
     rule = RowRule(problem, wanted, _with_column(rows, "key", np.zeros(2, np.uint32)))
     point, _, flat = points

@@ -30,7 +30,7 @@ class _Params(dict):
 jax.tree_util.register_pytree_node(
     _Params,
     lambda params: (list(params.values()), tuple(params)),
-    lambda keys, values: dict(zip(keys, values, strict=True)),
+    lambda keys, values: dict(zip(keys, values, strict=True)),  # pyright: ignore[reportArgumentType]
 )
 
 

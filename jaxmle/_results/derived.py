@@ -162,7 +162,7 @@ class Derived:
             names, found = [layout.entry_names[at] for at in entries], fitted.estimates.values[0, entries]
             spread, (low, high) = fitted.spread[entries], layout.entry_bounds()[:, entries]
         value = _one_each(value, len(names))
-        for at in np.flatnonzero(~((low < value) & (value < high))):
+        for at in np.flatnonzero(~((low < value) & (value < high))).tolist():
             raise ValueError(
                 f"{shown(value[at])} is not inside the space of {listing([names[at]])}, so a Wald test does not "
                 "apply. Pass another `value`; for a null on the boundary, use `jaxmle.lr_test`."

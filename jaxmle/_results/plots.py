@@ -144,7 +144,16 @@ def _coefficients(fit: "Fit", ax: Any, names: Any = None, *, level: float = 0.95
     ax.plot(table.estimate[known], places[known], "o", color=_INK, markersize=4.5)
     for place, value in zip(places[~known], table.estimate[~known], strict=True):
         note = "not determined" if np.isnan(value) else f"at its limit, {value:g}".replace("inf", "∞").replace("-", "−")
-        ax.text(0.98, place, note, color=_ACCENT, ha="right", va="center", transform=ax.get_yaxis_transform())
+        ax.text(
+            0.5,
+            place,
+            note,
+            color=_ACCENT,
+            backgroundcolor="white",
+            ha="center",
+            va="center",
+            transform=ax.get_yaxis_transform(),
+        )
     ax.set_yticks(places, [_text(name) for name in chosen])
     ax.set(xlabel=f"Estimate, with {100 * level:g}% interval", ylim=(len(chosen) - 0.5, -0.5))
 
@@ -158,7 +167,15 @@ def _profile(fit: "Fit", ax: Any, name: Any = None, *, level: float = 0.95, **op
     ax.plot(curve.value, curve.deviance, color=_INK, linewidth=1.8, label="Profile")
     estimate, error = (fit.delta(name) if callable(name) else fit.table().loc[[interval.name]]).iloc[0, :2]
     if np.isfinite(error):
-        ax.plot(curve.value, ((curve.value - estimate) / error) ** 2, "--", color=_GUIDE, linewidth=1, label="Wald")
+        wald = ((curve.value - estimate) / error) ** 2
+        ax.plot(
+            curve.value,
+            wald.where(wald < max(curve.deviance.max(), cut)),
+            "--",
+            color=_GUIDE,
+            linewidth=1,
+            label="Wald",
+        )
     ax.axhline(cut, color=_ACCENT, linewidth=0.8, label=f"{100 * level:g}% level")
     ends = [
         end
@@ -166,7 +183,10 @@ def _profile(fit: "Fit", ax: Any, name: Any = None, *, level: float = 0.95, **op
         if kind == "found"
     ]
     ax.vlines(ends, 0, cut, color=_ACCENT, linewidth=0.8, linestyle=":")
-    if (low := curve.value.min()) > 0 and curve.value.max() > 50 * low:
+    if (
+        not np.allclose(np.diff(curve.value, 2), 0, atol=1e-6 * np.ptp(curve.value))
+        and 0 < 20 * curve.value.min() < curve.value.max()
+    ):
         ax.set_xscale("log")
     shown = curve.deviance[np.isfinite(curve.deviance)]
     ax.set(

@@ -64,7 +64,7 @@ class _Model(NamedTuple):
     gain: np.ndarray  # of that move
     slope: np.ndarray
     curvature: np.ndarray
-    concave: np.ndarray  # across, so that a small gain is no sign of having arrived
+    concave: Any  # across, so that a small gain is no sign of having arrived
 
 
 def _model(here: _Here, multiplier: np.ndarray, held: np.ndarray) -> _Model:
@@ -137,10 +137,8 @@ class _Tracks:
 
     def _at(self, which: np.ndarray, points: np.ndarray, sums: Sequence[np.ndarray]) -> _Here:
         value, normal, bend = self._target(which, points)
-        return _Here(
-            points,
-            *map(np.array, (*sums, value, normal)),
-            np.zeros((len(which), 0, 0)) if bend is None else np.array(bend),
+        return _Here._make(
+            map(np.array, (points, *sums, value, normal, np.zeros((len(which), 0, 0)) if bend is None else bend))
         )
 
     def step(self, which: np.ndarray) -> np.ndarray:
@@ -217,6 +215,8 @@ class _Tracks:
         self._reach[which] = np.where(good & (stride != 0), reach, self._reach[which])
         which, there = which[good], select(there, good)
         self._multiplier[which] = (model.slope + stride * model.curvature)[good]
-        self._change[which] = np.where((np.abs(rise) > 0.5)[good, None, None], there.hessian - here.hessian[good], np.nan)
+        self._change[which] = np.where(
+            (np.abs(rise) > 0.5)[good, None, None], there.hessian - here.hessian[good], np.nan
+        )
         assign(self._here, which, there)
         assign(self._model, which, _model(there, self._multiplier[which], self._goals.held[which]))

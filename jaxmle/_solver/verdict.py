@@ -204,7 +204,7 @@ def _limit(
         fading = ahead < np.minimum(1e-3 * behind, 0.01) + site.noise
         drift[fading] = way[fading]
     # While a scale goes to its limit, a location may only have moved into a range that suits it.
-    mixed = (drift * unitless).any(axis=1) & (drift * ~unitless).any(axis=1)
+    mixed = np.asarray((drift * unitless).any(axis=1) & (drift * ~unitless).any(axis=1))
     mixed &= site.rise(mixed, 0.3 * drift * unitless) < 100 * site.noise
     drift[site.rise(mixed, 30 * drift * ~unitless) > 0.01] *= unitless
     fading, several = np.asarray(drift.any(axis=1)), weak.sum(axis=1) > 1
