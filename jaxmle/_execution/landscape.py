@@ -13,7 +13,7 @@ from .._likelihood.functions import PointFunction
 from .._likelihood.layout import Layout
 from .._likelihood.problem import Problem
 from .._solver.outcome import HAS_MAXIMUM, assign, select
-from .._solver.tracking import HIGHER_BY, End, Ends, Goals, track
+from .._solver.tracking import HIGHER_BY, End, Ends, Goals, Tracker
 from .._spaces import IDENTITY, Link, default_link
 from .penalties import in_free_coordinates
 from .progress import Progress
@@ -137,7 +137,10 @@ class Landscape:
         first = with_spring(everyone, start, [each[places] for each in own_loss(fits, self.free[fits])])
         held = self.edges[tracks.fit] & (quantity(tracks.weights, everyone, start)[1] == 0)
         goals = Goals(tracks.drop, tracks.stop, tracks.logged, tracks.doubtful, held)
-        ends = track(loss, lambda *at: quantity(tracks.weights, *at), start, first, goals, self.problem.layout.unitless)
+        tracker = Tracker(
+            loss, lambda *at: quantity(tracks.weights, *at), start, first, goals, self.problem.layout.unitless
+        )
+        ends = tracker.run()
         return ends._replace(point=self.in_user_units(tracks.fit, ends.point))
 
 

@@ -93,24 +93,9 @@ def _model(here: _Here, multiplier: np.ndarray, held: np.ndarray) -> _Model:
     )
 
 
-def track(
-    loss: Quadratic,
-    target: Quadratic,
-    start: np.ndarray,
-    first: Sequence[np.ndarray],
-    goals: Goals,
-    unitless: np.ndarray,
-) -> Ends:
+class Tracker:
     """From maxima at `start`, where the loss and its derivatives are `first`."""
-    tracks = _Tracks(loss, target, start, first, goals, unitless)
-    going = np.arange(len(start))
-    for _ in range(_MOST_EVALUATIONS):
-        if not len(going := tracks.step(going)):
-            break
-    return tracks.ends
 
-
-class _Tracks:
     def __init__(
         self,
         loss: Quadratic,
@@ -133,7 +118,7 @@ class _Tracks:
         usable = ~goals.doubtful & np.isfinite(by_curvature)
         self._scale = np.fmin(np.where(usable, by_curvature, by_size), 1 / np.abs(model.slope))
         self._reach = self._scale * np.where(usable, 4.0, 1.0)
-        self.ends = Ends(np.full(count, End.FAILED), np.full(count, np.nan), np.full(count, np.nan), start.copy())
+        self._ends = Ends(np.full(count, End.FAILED), np.full(count, np.nan), np.full(count, np.nan), start.copy())
 
     def _at(self, which: np.ndarray, points: np.ndarray, sums: Sequence[np.ndarray]) -> _Here:
         value, normal, bend = self._target(which, points)
@@ -141,7 +126,14 @@ class _Tracks:
             map(np.array, (points, *sums, value, normal, np.zeros((len(which), 0, 0)) if bend is None else bend))
         )
 
-    def step(self, which: np.ndarray) -> np.ndarray:
+    def run(self) -> Ends:
+        going = np.arange(len(self._floor))
+        for _ in range(_MOST_EVALUATIONS):
+            if not len(going := self._step(going)):
+                break
+        return self._ends
+
+    def _step(self, which: np.ndarray) -> np.ndarray:
         """End the tracks that can be ended, try one point for each of the others, and return those."""
         here, model, goals = select(self._here, which), select(self._model, which), select(self._goals, which)
         scale, share = self._scale[which], self._share[which]
@@ -185,7 +177,7 @@ class _Tracks:
         last, over = np.where(kind == End.FOUND, wanted, 0.0), kind >= 0
         point = here.point + (kind == End.FOUND)[:, None] * np.nan_to_num(model.across + last[:, None] * model.along)
         drop = height + np.where(kind == End.FOUND, expected - model.gain, 0.0)
-        assign(self.ends, which[over], select(Ends(kind, here.target + last, drop, point), over))
+        assign(self._ends, which[over], select(Ends(kind, here.target + last, drop, point), over))
         if not over.all():
             self._try(which[~over], select(here, ~over), select(model, ~over), stride[~over])
         return which[~over]
