@@ -94,3 +94,9 @@ def test_a_plot_that_is_refused_leaves_no_figure(frame):
         with pytest.raises(ValueError, match=message):
             fit.plot(*arguments)
     assert not pyplot.get_fignums()
+
+
+def test_a_table_of_frequencies_lies_on_the_qq_line():
+    fit = jaxmle.fit("poisson", np.arange(8), freq_weights=np.round(1000 * stats.poisson.pmf(np.arange(8), 1.5)))
+    expected, found = fit.plot("qq").lines[-1].get_data()
+    assert np.abs(found - expected)[np.abs(expected) < 2].max() < 0.2

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
+from scipy import stats
 
 import jaxmle
 
@@ -152,3 +153,9 @@ def test_prediction_intervals_cover_far_from_the_data(model):
         band = jaxmle.fit(model, y[:80], x[:80]).predict([5.0], interval="prediction", level=0.9).iloc[0]
         covered.append(((band.lower <= y[80:]) & (y[80:] <= band.upper)).mean())
     assert 0.85 < np.mean(covered) < 0.95
+
+
+def test_a_counts_quantile_takes_its_ends_from_the_rate():
+    fit = jaxmle.fit("poisson", [1, 3, 2, 5, 0, 2])
+    band = fit.predict(kind="quantile", q=0.9, interval="confidence").iloc[0]
+    np.testing.assert_equal(list(band), [4, np.nan, *stats.poisson.ppf(0.9, fit.table().iloc[0, 4:])])

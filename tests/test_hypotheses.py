@@ -178,3 +178,18 @@ def test_groups_get_the_errors_and_profiles_of_single_fits(frame, origin):
     found = fits.profile_interval()
     for key, fit in singles.items():
         np.testing.assert_allclose(found.loc[key].iloc[:, :2], fit.profile_interval().iloc[:, :2], rtol=1e-4)
+
+
+def test_fits_are_compared_only_under_the_same_censoring(frame):
+    plain, capped = (
+        jaxmle.fit(model, frame.wait) for model in ("exponential", jaxmle.censored("exponential", upper=2))
+    )
+    with pytest.raises(ValueError, match="censoring"):
+        jaxmle.compare([plain, capped])
+    ends = {"first": np.where(frame.wait < 2, frame.wait, np.inf).clip(max=2), "seen": frame.wait < 2}
+    ends["last"] = np.where(ends["seen"], frame.wait, np.inf)
+    same = [
+        jaxmle.fit(jaxmle.interval_censored("exponential", "first", "last"), ends),
+        jaxmle.fit(jaxmle.censored("exponential", "seen"), ends, response="first"),
+    ]
+    assert jaxmle.compare(same).delta_aic.max() < 1e-8

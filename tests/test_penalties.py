@@ -104,3 +104,18 @@ def test_separation_recommends_firth():
 def test_penalties_that_are_refused(frame, model, penalty, message):
     with pytest.raises(ValueError, match=message):
         jaxmle.fit(model, frame, "count ~ x", penalty=penalty)
+
+
+def test_robust_errors_under_a_strong_penalty_match_the_spread_of_estimates():
+    rng, strong = np.random.default_rng(2), lambda p: 400 * p["mu"][1] ** 2
+    x = rng.normal(size=(400, 400, 1))
+    fits = jaxmle.fit_many("normal", rng.normal(1 + x[..., 0]), x, penalty=strong)
+    errors = [
+        [
+            fits[at].cov(**each)[1, 1] ** 0.5
+            for each in ({"kind": "sandwich"}, {"kind": "hac"}, {"cluster": np.arange(400) // 10})
+        ]
+        for at in range(10)
+    ]
+    np.testing.assert_allclose(np.mean(errors, axis=0), fits.params["mu"][:, 1].std(), rtol=0.15)
+    assert fits.table(cov="sandwich").se[0, "mu:x0"] == pytest.approx(errors[0][0], rel=1e-5)

@@ -170,3 +170,41 @@ def test_what_has_no_profile_is_refused(frame):
         quietly("logistic", frame, "hit ~ x", max_steps=1).profile_interval()
     with pytest.raises(ValueError, match="is fixed"):
         jaxmle.fit("normal", frame.x, fixed={"sigma": 1}).profile_interval("sigma")
+
+
+def test_a_function_of_a_fit_at_its_limit_has_the_ends_of_the_name(frame):
+    cells = {"g": ["a"] * 10 + ["b"] * 10, "y": [0, 1] * 5 + [1] * 10}
+    for fit, name, function in [
+        (quietly("poisson", np.zeros(10)), "rate", lambda value: value),
+        (quietly("poisson", np.zeros(10)), "rate", lambda value: jnp.exp(-value)),
+        (quietly("logistic", cells, "y ~ g"), "p:g[T.b]", jnp.exp),
+        (quietly("negative_binomial", [2, 3, 2, 3, 4, 1, 2, 3]), "theta", lambda value: 1 / value),
+        (
+            quietly("poisson", frame.assign(y=frame["count"] * (frame.group != "a")), "y ~ group + x"),
+            "rate:Intercept",
+            jnp.exp,
+        ),
+    ]:
+        own = fit.profile_interval(name).iloc[0, :2].to_numpy(float)
+        found = fit.profile_interval(lambda p, name=name, function=function: function(p[name])).iloc[0, :2]
+        np.testing.assert_allclose(found.astype(float), np.sort(function(own)), rtol=1e-4)
+    curve = quietly("poisson", np.zeros(10)).profile(lambda p: p["rate"], [0.001, 0.1, 1])
+    np.testing.assert_allclose(curve.deviance, [0.02, 2, 20], rtol=1e-4)
+
+
+def test_the_midpoint_of_completely_separated_data():
+    fit = quietly("logistic", np.arange(8) > 3, np.arange(1.0, 9))
+    found = fit.profile_interval(lambda p: -p["p"][0] / p["p"][1]).iloc[0]
+    assert found.lower + found.upper == pytest.approx(9, abs=1e-3)
+    through_it = quietly("logistic", np.arange(8) > 3, np.arange(1.0, 9) - found.upper, intercept=False)
+    assert -2 * through_it.loglik == pytest.approx(CUT, abs=1e-3)
+
+
+@pytest.mark.parametrize("model", ["poisson", "logistic"])
+def test_with_no_events_a_slope_may_be_anything(model):
+    x = np.random.default_rng(4).normal(1, 1, (60, 8, 1)) * 10.0 ** np.arange(-3, 3).repeat(10)[:, None, None]
+    x[0, :, 0] = np.arange(1, 9)
+    y = np.zeros((60, 8)) + (np.arange(60) == 59)[:, None] * (np.arange(8) % 2)
+    with pytest.warns(jaxmle.FitWarning):
+        found = jaxmle.fit_many(model, y, x).profile_interval("x0")[:-1]
+    assert (found.lower == -np.inf).all() and (found.upper == np.inf).all()

@@ -128,13 +128,17 @@ class FormulaCoding:
 
     def design(self, columns: Mapping[str, Column], count: int) -> Design:
         """The design of new rows."""
-        for row, coded in self.witnesses:
-            if not np.allclose(self._build(row, 1).dense(), coded.dense(), rtol=1e-9, atol=1e-12, equal_nan=True):
-                raise ValueError(
-                    f"A term of {self.formula.text!r} depends on the other rows, so new rows cannot be coded "
-                    "as the fit's were. Use center(x) or scale(x), or compute that column beforehand."
-                )
+        if not self._codes_rows_alone:
+            raise ValueError(
+                f"A term of {self.formula.text!r} depends on the other rows, so new rows cannot be coded "
+                "as the fit's were. Use center(x) or scale(x), or compute that column beforehand."
+            )
         return self._build(columns, count)
+
+    @functools.cached_property
+    def _codes_rows_alone(self) -> bool:
+        pairs = ((self._build(row, 1).dense(), coded.dense()) for row, coded in self.witnesses)
+        return all(np.allclose(*each, rtol=1e-9, atol=1e-12, equal_nan=True) for each in pairs)
 
     def _build(self, columns: Mapping[str, Column], count: int) -> Design:
         known = {name: self._as_learned(columns[name], name) for name in self.variables}

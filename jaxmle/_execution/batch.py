@@ -125,6 +125,8 @@ class Batch:
             outcomes.loglik[some.fits], _, hessian = some.sums("hessian")
             if is_firth:
                 outcomes.errors[some.fits] = 0 * outcomes.errors[some.fits] + some.errors(_root(-hessian)[0])
+        for fit in np.flatnonzero(np.isfinite(outcomes.errors).any(axis=1)).tolist() if self.surveyed else ():
+            outcomes.errors[fit] = np.linalg.norm(self.single(fit).entry_root(Errors()), axis=1)  # with centred scores
 
     def _split(self, wanted: Any) -> tuple[np.ndarray, list[int]]:
         plain = np.isin(self.outcomes.cause, _PLAIN)
@@ -140,7 +142,9 @@ class Batch:
             together, alone = together[:0], [*together.tolist(), *alone]
         counts_penalty = self.problem.penalty not in (None, FIRTH)
         for some in self._chunks(together, not counts_penalty):
-            products, plain = some.checked("products")[2], some.sums("hessian")[2]
+            (_, score, products), plain = some.checked("products"), some.sums("hessian")[2]
+            if self.problem.penalty is not None:  # centred, as in `RowScores`
+                products -= score[:, None] * score[..., None] / outcomes.nobs[some.fits, None, None]
             hessian = some.sums("penalized")[2] if counts_penalty else plain
             root, full = _root(-hessian)
             mixing = (

@@ -16,10 +16,10 @@ from .._likelihood.problem import FIRTH, Problem
 from .._solver.outcome import HAS_MAXIMUM, STATUS_OF, Cause
 from .._threads import for_each
 from .expected import expected_information
-from .host import HostSums, score_products
+from .host import HostSums
 from .landscape import Landscape
 from .penalties import penalty_sums
-from .row_scores import RowScores
+from .row_scores import RowScores, score_products
 from .run import mean_loss
 from .settings import Settings, Solved
 

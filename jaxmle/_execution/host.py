@@ -12,7 +12,6 @@ from .._likelihood.kernel import Derivatives, Kernel, Order
 from .._likelihood.problem import Problem
 from .._likelihood.sums import Block, block_sums, linear_predictors
 from .._threads import CORES, add_up, for_each
-from .settings import Solved
 
 LARGE = 32_768  # rows; below this, one small kernel does everything, so that little is compiled
 _SMALL_BLOCK, LARGE_BLOCK = 1024, 16_384
@@ -127,14 +126,6 @@ class HostSums:
             if (bad := np.flatnonzero(test(found))).size:
                 return at * self._size + int(bad[0]), jax.tree.map(lambda each, row=bad[0]: each[row], found)
         return None
-
-
-def score_products(solved: Solved) -> np.ndarray:
-    """Σ w s sᵀ over the rows' scores s, in which a sampling weight counts squared."""
-    problem, rows = solved.problem, solved.problem.rows
-    if rows.sampling is not None:
-        problem = problem.replace(rows=rows.replace(sampling=rows.sampling**2))
-    return HostSums(problem)(solved.free, "products")[2]
 
 
 @functools.cache

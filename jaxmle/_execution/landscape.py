@@ -86,6 +86,7 @@ class Landscape:
     edges: np.ndarray  # coordinates at an edge of the support
     alone: Callable[[int], Problem]
     settings: Settings
+    lift: float = 0.0  # how far the log-likelihood at `free` is below the maximum
 
     def _transform(self, fits: np.ndarray) -> Any:
         return self.transform if self.transform is None or self.transform.ndim == 2 else self.transform[fits]
@@ -93,6 +94,25 @@ class Landscape:
     def in_user_units(self, fits: np.ndarray, free: np.ndarray) -> np.ndarray:
         points, transform = self.problem.layout.expand(free), self._transform(fits)
         return points if transform is None else (transform @ points[..., None])[..., 0]
+
+    def drawn_in(self, drift: np.ndarray) -> "Landscape":
+        """For one fit at a limit: from a point a little way in, where a function has neither faded nor exploded."""
+        if not drift.any() or self.loss is None:
+            return self
+        fits, problem = np.zeros(1, int), self.alone(0)
+        top, rest = self.in_user_units(fits, self.free)[0], problem.starts(np.full(len(drift), np.nan))[0][0]
+        pulled = (drift != 0) & (top != rest)
+        settings = replace(self.settings, optimizer=None, max_steps=None, starts=None, progress=False)
+        for strength in np.array([1.0, 0.1, 0.01]) / max(pulled.sum(), 1):
+            stiffness = np.where(pulled, strength / (top - rest) ** 2, 0.0)
+
+            def energy(points: np.ndarray, stiffness: np.ndarray = stiffness) -> list[np.ndarray]:
+                return [(points - rest) ** 2 @ stiffness / 2, (points - rest) * stiffness, np.diag(stiffness)[None]]
+
+            free = self.problem.in_solver_units(solve(problem.replace(springs=[energy]), settings, top).point)[None]
+            if (lift := self.loss(fits, free)[0][0] - self.loss(fits, self.free)[0][0]) < 0.1:
+                return replace(self, free=free, lift=lift)
+        return self
 
     def follow(self, scales: Scales, tracks: Tracks) -> Ends:
         """The ends' points are in the user's units. What the quick way cannot do is done by refitting."""
@@ -112,6 +132,11 @@ class Landscape:
             for at in np.flatnonzero(ends.kind == End.FAILED):
                 assign(ends, at, _Refits(self, scales, select(tracks, at)).end())
                 progress.advance()
+            # Tracking also stalls at a corner of the profile, and at an edge that other parameters could move.
+            for at in np.flatnonzero(ends.kind == End.WALL) if self.loss else ():
+                refits = _Refits(self, scales, select(tracks, at))
+                if refits.may_pass(ends.target[at]):
+                    assign(ends, at, refits.end())
         return ends
 
     def _quickly(self, scales: Scales, tracks: Tracks, progress: Progress) -> Ends:
@@ -138,7 +163,13 @@ class Landscape:
         held = self.edges[tracks.fit] & (quantity(tracks.weights, everyone, start)[1] == 0)
         goals = Goals(tracks.drop, tracks.stop, tracks.logged, tracks.doubtful, held)
         tracker = Tracker(
-            loss, lambda *at: quantity(tracks.weights, *at), start, first, goals, self.problem.layout.unitless
+            loss,
+            lambda *at: quantity(tracks.weights, *at),
+            start,
+            first,
+            goals,
+            self.problem.layout.unitless,
+            self.lift,
         )
         ends = tracker.run()
         return ends._replace(point=self.in_user_units(tracks.fit, ends.point))
@@ -182,6 +213,12 @@ class _Refits:
         if kind == End.HIGHER:
             raise ValueError
         return self._seen[-1]
+
+    def may_pass(self, wall: float) -> bool:
+        beyond = 0.01 * max(abs(wall - self._origin), self._scale)
+        with contextlib.suppress(ValueError):
+            return self._at(wall + beyond).target > wall + 0.01 * beyond
+        return self._scales.source is None  # against a function's own limit, a stiff spring may find no rest
 
     def end(self) -> Ends:
         with contextlib.suppress(ValueError):

@@ -11,13 +11,13 @@ from .._inference.estimates import estimates, standard_errors
 from .._solver.outcome import Cause, Summit, Verdict
 from .._solver.verdict import Kinds, settle
 from .dispatch import Dispatcher, Ended, in_order
-from .host import score_products
 from .outcomes import Outcomes
 from .own_designs import OwnDesigns
 from .pack_solver import BAD_DATA, BAD_GRADIENT, BAD_START, CERTAIN, DOUBTFUL, Saved
 from .packing import Source
 from .progress import Progress
 from .rebasing import foldable, mixable, nearly_collinear
+from .row_scores import score_products
 from .settings import Settings
 from .single import PERHAPS_KINKED, solve
 

@@ -1,6 +1,6 @@
 """Where a smaller fit lies within a larger model, found from their log-densities, for any two models."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,8 @@ from .._data.design import spread
 from .._inference.hypotheses import IRREGULAR
 from .._likelihood.parameters import Part
 from .._likelihood.problem import Problem
+from .._model import call
+from .._models.composing import Observed
 from .fitted import Fitted
 from .host import HostSums
 from .row_scores import RowScores
@@ -17,26 +19,23 @@ from .row_scores import RowScores
 def require_same_rows(one: Problem, other: Problem) -> None:
     """As far as the responses, weights and places in the table show."""
     first, second = one.rows, other.rows
-    pairs = [
-        (first.weights, second.weights),
-        *zip(list(first.data.values())[:1], list(second.data.values())[:1], strict=False),
-    ]
+    pairs = [(first.weights, second.weights), *zip(_known_ranges(one), _known_ranges(other), strict=False)]
     pairs += [(first.positions, second.positions)] * (one.recipe.total == other.recipe.total)
-    pairs += [
-        (first.data[name], second.data[name]) for name in first.data if name in second.data and name in _outcomes(one)
-    ]
     same = first.count == second.count and bool(first.data) == bool(second.data)
     if not (same and all(a is b or (a is not None and b is not None and np.array_equal(a, b)) for a, b in pairs)):
         sizes = f" ({first.count:,} and {second.count:,})" if first.count != second.count else ""
         raise ValueError(
-            f"The fits were made on different rows{sizes}, responses or weights, so their likelihoods cannot be "
-            'compared. With missing="drop", first leave out the rows that either fit lacks.'
+            f"The fits were made on different rows{sizes}, responses, censoring or weights, so their likelihoods "
+            'cannot be compared. With missing="drop", first leave out the rows that either fit lacks.'
         )
 
 
-def _outcomes(problem: Problem) -> Mapping[str, bool]:
-    """The data that say how a response was censored."""
-    return getattr(getattr(problem.model.logpdf, "bracket", None), "arguments", {})
+def _known_ranges(problem: Problem) -> Sequence[Any]:
+    """The two values that each row's response lies between, which differ where it is censored."""
+    logpdf, data = problem.model.logpdf, problem.rows.data
+    if isinstance(logpdf, Observed):
+        return np.broadcast_arrays(*call(logpdf.bracket, data))
+    return list(data.values())[:1] * 2
 
 
 def embedded(small: Fitted, big: Problem) -> np.ndarray | None:

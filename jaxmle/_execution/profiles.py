@@ -24,7 +24,9 @@ def intervals(land: Landscape, scales: Scales, estimates: np.ndarray, errors: np
     """`estimates` and `errors` are (fits, quantities), as the table shows them."""
     shape = (*estimates.shape, 2)
     bounds = np.broadcast_to(scales.bounds.T, shape)
-    open_ = estimates[..., None] != bounds  # an estimate that is at its limit is its own end
+    falling = np.array([np.diff(np.asarray(link.inverse(np.arange(2.0))))[0] < 0 for link in scales.links])
+    # An estimate that is at its limit is its own end.
+    open_ = estimates[..., None] != np.where(falling[:, None], bounds[..., ::-1], bounds)
     fit, quantity, upper = np.nonzero(open_)
     side, logged = 2.0 * upper - 1, np.array([link != IDENTITY for link in scales.links])
     drop = np.full(len(fit), half_width(level) ** 2 / 2)
@@ -42,12 +44,10 @@ def intervals(land: Landscape, scales: Scales, estimates: np.ndarray, errors: np
     linked, kinds = np.zeros(shape), np.full(shape, End.LIMIT)
     linked[open_], kinds[open_] = side * ends.target, ends.kind
     values = scales.natural(linked.mT).mT
-    falling = np.array(
-        [float(link.inverse(np.array(1.0))) < float(link.inverse(np.array(0.0))) for link in scales.links]
-    )
     values[:, falling], kinds[:, falling] = values[:, falling, ::-1], kinds[:, falling, ::-1]
     # A function that only nears 0, as a variance does, is left a rounding error short of it.
-    values[(kinds == End.WALL) & (np.abs(values) < 1e-6 * np.abs(estimates[..., None]))] = 0.0
+    size = np.where(kinds == End.FOUND, np.abs(values), 0.0).max(axis=-1, keepdims=True)
+    values[(kinds == End.WALL) & (np.abs(values) < 1e-7 * np.fmax(size, np.abs(estimates[..., None])))] = 0.0
     values = np.where(kinds == End.LIMIT, bounds, np.where(np.isin(kinds, [End.FOUND, End.WALL]), values, np.nan))
     return Intervals(values, kinds, ends)
 

@@ -109,7 +109,7 @@ class Resampler:
         fitted, problem, random = self._fitted, self._problem, np.random.default_rng(self._seed)
         settings = replace(fitted.settings, progress=False, starts=None)
         start = fitted.solved.point if fitted.status == "converged" else given_start(problem.layout, problem.levels())
-        packed = problem.rows.count * problem.layout.size <= _WORTH_PACKING and problem.layout.size <= 64
+        packed = problem.rows.count * problem.layout.size <= _WORTH_PACKING and problem.layout.size <= 32
         step, found = max(_NUMBERS_AT_ONCE // problem.rows.count, 1) if packed else 1, []
         with Progress("resamples", count, fitted.settings.progress) as progress:
             for first in range(0, count, step):
@@ -141,13 +141,10 @@ class Resampler:
             draws = max((1 << 17) // problem.rows.count, 1)
             simulator = Simulator(fitted.problem, fitted.problem.rows, fitted.solved.point)
             problem = problem.with_responses(simulator.draw(np.random.default_rng([self._seed, 1]), draws), 1 / draws)
-        scores, rows = RowScores(problem, fitted.solved.free), problem.rows
-        if self._codes is not None:
-            yield from ((each, np.ones(len(each))) for each in cluster_sums(scores, self._codes, scores.step))
-            return
-        for some in np.array_split(np.arange(rows.count), -(-rows.count // scores.step)):
-            times = np.ones(len(some)) if rows.frequencies is None else rows.frequencies[some]
-            yield scores(some) / times[:, None], times
+        scores = RowScores(problem, fitted.solved.free)
+        if self._codes is None:
+            return scores.of_observations()
+        return ((each, np.ones(len(each))) for each in cluster_sums(scores, self._codes, scores.step))
 
 
 def _alone(problem: Problem, settings: Any, start: np.ndarray) -> Outcomes:

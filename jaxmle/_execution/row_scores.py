@@ -1,9 +1,14 @@
 """Each row's log-density and score, for the errors and tests that cannot do with sums."""
 
+import functools
+from collections.abc import Iterator
+from typing import Any
+
 import numpy as np
 
 from .._likelihood.problem import Problem
 from .host import HostSums
+from .settings import Solved
 
 _NUMBERS_AT_ONCE = 1 << 20
 
@@ -13,8 +18,15 @@ class RowScores:
 
     def __init__(self, problem: Problem, free: np.ndarray) -> None:
         self._problem, self.step = problem, max(_NUMBERS_AT_ONCE // problem.layout.size, 64)
+        self._free = free
         blocks = HostSums(problem, hoists=False).by_block(problem.kernel.compiled_rows, free)
         self.logpdf, self.slopes = (np.concatenate(each)[: problem.rows.count] for each in zip(*blocks, strict=True))
+
+    @functools.cached_property
+    def _mean(self) -> Any:
+        """Under a penalty the scores sum to its slope, which is no part of their variation."""
+        problem = self._problem
+        return 0.0 if problem.penalty is None else HostSums(problem)(self._free, "score")[1] / problem.total_weight
 
     def unweighted(self, rows: np.ndarray) -> np.ndarray:
         layout, slopes, pieces, at = self._problem.layout, self.slopes[rows], [], 0
@@ -26,7 +38,26 @@ class RowScores:
         return scores if layout.all_free else scores[:, layout.free]
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
-        scores, own = self.unweighted(rows), self._problem.rows
+        scores, own = self.unweighted(rows) - self._mean, self._problem.rows
         for weights in (each for each in (own.frequencies, own.sampling) if each is not None):
             scores *= weights[rows, None]
         return scores
+
+    def of_observations(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Some rows at a time: the score of one observation in each, and how many it stands for."""
+        rows = self._problem.rows
+        for some in np.array_split(np.arange(rows.count), -(-rows.count // self.step)):
+            times = np.ones(len(some)) if rows.frequencies is None else rows.frequencies[some]
+            yield self(some) / times[:, None], times
+
+
+def score_products(solved: Solved) -> np.ndarray:
+    """Σ w s sᵀ over the rows' scores s, in which a sampling weight counts squared."""
+    problem, rows = solved.problem, solved.problem.rows
+    if problem.penalty is not None:
+        return np.asarray(
+            sum(scores.T * times @ scores for scores, times in RowScores(problem, solved.free).of_observations())
+        )
+    if rows.sampling is not None:
+        problem = problem.replace(rows=rows.replace(sampling=rows.sampling**2))
+    return HostSums(problem)(solved.free, "products")[2]

@@ -16,8 +16,9 @@ from .._solver.outcome import Cause, Summit, Verdict
 from .._wording import choices, listing
 from .expected import expected_information
 from .fitted import Fitted
-from .host import HostSums, score_products
+from .host import HostSums
 from .nesting import embedded
+from .row_scores import score_products
 from .settings import Solved
 
 
@@ -64,7 +65,13 @@ def _enlarged(small: Fitted, predictors: Any, release: Sequence[str] | str | Non
                     getattr(codings.get(name), "intercept", True) or isinstance(given, str),
                 )
             for fault in faults or design_faults(codings[name], designs[name]):
-                refuse(replace(fault, rows=rows.position(fault.rows)))
+                refuse(
+                    replace(
+                        fault,
+                        rows=rows.position(fault.rows),
+                        advice="A score test needs a finite value in every row of the fit.",
+                    )
+                )
         rows, recipe = rows.replace(designs=designs), replace(recipe, codings=codings)
     spaces = {
         name: each

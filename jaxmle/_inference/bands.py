@@ -14,7 +14,7 @@ from .._models.composing import cached, in_support, needs, response_of
 from .._models.tails import log_cdf, require_tails
 from .estimates import Uncertainty
 from .intervals import half_width, wald_table
-from .prediction import at_limits
+from .prediction import at_limits, in_jumps
 from .row_rule import RowRule, Target, target_of
 from .simulation import latent_model, quantile_target, quantiles_of
 
@@ -36,13 +36,14 @@ def confidence_band(
     rule, point = RowRule(problem, wanted, rows), points[0]
     values, slopes = at_limits(rule.at, points), rule.slopes(point)
     flat = values.reshape(rows.count, -1)
-    errors = 0 * flat + _errors(rule, slopes, flat.shape[1], uncertainty)
+    jumps = in_jumps(problem.model, kind)
+    errors = (np.nan if jumps else 0) * flat + _errors(rule, slopes, flat.shape[1], uncertainty)
     bounds = np.tile(np.reshape(_range(problem, kind, rows), (2, 1)), flat.shape[1])
     lower, upper = np.moveaxis(
         np.where(errors[..., None] == 0, flat[..., None], wald_table(flat, errors, bounds, level)[..., 4:]), -1, 0
     )
-    moving = [part for part, own in slopes.items() if own.any()]
-    if len(moving) == 1 and slopes[moving[0]].shape[1:] == (1, 1):
+    moving = [part for part, own in slopes.items() if jumps or own.any()]
+    if len(moving) == 1 and slopes[moving[0]].shape[1:] == (flat.shape[1] if jumps else 1, 1):
         # It follows one linear predictor, whose own interval carries over.
         reach = half_width(level) * _errors(rule, {moving[0]: np.ones((rows.count, 1, 1))}, 1, uncertainty)[:, 0]
         ends = np.sort([rule.shifted(point, moving[0], side * reach).reshape(flat.shape) for side in (-1, 1)], axis=0)
@@ -102,4 +103,4 @@ def prediction_band(
         tau = error * np.exp(log_level + scipy.special.ndtri_exp(log_level) ** 2 / 2) * np.sqrt(2 * np.pi)
         levels.append(scipy.special.ndtr(side * z * np.sqrt(1 + np.where(error == 0, 0.0, tau) ** 2)))
     ends = quantiles_of(problem, rows, point[0])(np.clip(np.nan_to_num(levels, nan=0.5), 1e-300, 1 - 2**-53))
-    return np.where(np.isnan(levels), np.nan, ends).T
+    return np.where(np.isnan(levels), np.nan, ends + 0.0).T

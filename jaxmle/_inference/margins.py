@@ -126,21 +126,31 @@ class Margins:
             designs=designs, data={**rows.data, **whole, **changed}, offsets={**rows.offsets, **offsets}
         )
 
-    def _difference(self, name: str, contrast: str, low: Any, high: Any, divisor: Any = 1.0) -> Effect:
-        rows = self._problem.rows
-        weights = np.broadcast_to(
-            (1.0 if rows.weights is None else rows.weights) / (self._problem.total_weight * divisor), rows.count
+    def _differences(self, name: str, low: Any, highs: Mapping[str, Any], divisor: Any = 1.0) -> list[Effect]:
+        """From `low` to each of the `highs`, by contrast."""
+        rows, effects = self._problem.rows, []
+        weights = (
+            (1.0 if rows.weights is None else rows.weights)
+            / (self._problem.total_weight * divisor)
+            * np.ones(rows.count)
         )
-        first, second = (
-            RowRule(self._problem, self._wanted, self._rows(self._set(name, each))) for each in (low, high)
-        )
-        values = at_limits(
-            lambda point: weights @ (second.at(point) - first.at(point)).reshape(rows.count, -1), self._points
-        )
-        before, after = (
-            rule.total_gradient(rule.slopes(self._points[0]), len(values), weights) for rule in (first, second)
-        )
-        return Effect(name, contrast, values, after - before)
+
+        def rule_at(values: Any) -> RowRule:
+            return RowRule(self._problem, self._wanted, self._rows(self._set(name, values)))
+
+        def gradient(rule: RowRule) -> np.ndarray:
+            return rule.total_gradient(rule.slopes(self._points[0]), width, weights)
+
+        first = rule_at(low)
+        width = first.at(self._points[0]).size // rows.count
+        before = gradient(first)
+        for contrast, high in highs.items():
+            second = rule_at(high)
+            values = at_limits(
+                lambda point, rule=second: weights @ (rule.at(point) - first.at(point)).reshape(-1, width), self._points
+            )
+            effects.append(Effect(name, contrast, values, gradient(second) - before))
+        return effects
 
     def _slope(self, name: str) -> Effect:
         column = numbers(self._column(name), name).astype(float).ravel()
@@ -152,10 +162,10 @@ class Margins:
         )
         low, high = column - step, column + step
         try:
-            return self._difference(name, "slope", low, high, high - low)
+            return self._differences(name, low, {"slope": high}, high - low)[0]
         except ValueError:  # a spline or a root may not be defined beyond the data
             low, high = np.maximum(low, column.min()), np.minimum(high, column.max())
-            return self._difference(name, "slope", low, high, high - low)
+            return self._differences(name, low, {"slope": high}, high - low)[0]
 
     def effects(
         self, variables: Any, at: Mapping[str, Any] | None, contrasts: Mapping[str, Any] | None
@@ -182,10 +192,10 @@ class Margins:
                 raise ValueError(
                     f"The contrast of {listing([name])} must be a pair (from, to), not {contrasts[name]!r}."
                 )
-            pairs = [contrasts[name]] if name in contrasts else [(levels[0], each) for each in levels[1:]]
-            for low, high in pairs:
-                yield self._difference(name, f"{high} - {low}", low, high)
-            if not pairs and not levels:
+            low, *highs = list(contrasts.get(name, levels)) or [None]
+            if highs:
+                yield from self._differences(name, low, {f"{high} - {low}": high for high in highs})
+            elif not levels:
                 yield self._slope(name)
 
 

@@ -64,6 +64,11 @@ def _quantiles_at(model: Model, levels: tuple[float, ...], several: bool) -> Rul
     return ByName(quantiles, {name: required for name, required in arguments(rule).items() if name != "q"})
 
 
+def in_jumps(model: Model, kind: str) -> bool:
+    """Whether the prediction has no slope to go by."""
+    return kind == "label" or (kind == "quantile" and kind not in model.spaces and bool(model.discrete))
+
+
 def at_limits(at: Callable[[np.ndarray], np.ndarray], points: Sequence[np.ndarray]) -> np.ndarray:
     """A function at the estimate; NaN where that is not determined. `points` are its point, drift and flat."""
     point, drift, flat = points

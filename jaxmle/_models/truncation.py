@@ -99,7 +99,9 @@ def _truncated(model: Model, lower: Limit, upper: Limit) -> Model:
         mean=ByName(mean, unconditional),
         logcdf=ByName(logcdf, tails),
         logsf=ByName(logsf, tails),
-        quantile=None,
+        quantile=ByName(lambda values: inverse_cdf(result, values, values["q"]), needs("q") | unconditional)
+        if model.quantile
+        else None,
         sampler=ByName(sampler, needs("key") | unconditional),
         infinite=(*model.infinite, *columns(lower, upper)),
     )

@@ -1,11 +1,13 @@
 """Likelihood-ratio tests, and comparison by information criteria."""
 
+import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any, overload
 
 import numpy as np
 import pandas as pd
 
+from .._data.design import spread
 from .._execution.batch import Batch
 from .._execution.fitted import Fitted
 from .._execution.nesting import boundary_parameters, require_same_rows
@@ -88,16 +90,19 @@ def _of_batches(small: Fits, big: Fits, boundary: int | None) -> pd.DataFrame:
     usable = HAS_MAXIMUM[first.outcomes.cause] & HAS_MAXIMUM[second.outcomes.cause]
     if (small.nobs != big.nobs)[usable].any() or not have_same_rows(first.source, second.source):
         raise ValueError("The batches were fitted on different rows, responses or weights, so they cannot be compared.")
-    on_boundary, failure = 0, None
-    # The relation is that of the models, so one pair of fits shows it: the plainest and largest there is.
-    for at in np.lexsort((-small.nobs, ~big.converged, ~usable))[: min(3, usable.sum())]:
+    # The relation is that of the models, so a few pairs of fits show it.
+    plain = np.flatnonzero(usable & big.converged if (usable & big.converged).any() else usable)
+    relations, failures = [], []
+    for at in plain[spread(len(plain), 5)].tolist() if len(plain) else ():
+        pair = first.single(at), second.single(at)
+        require_same_rows(pair[0].problem, pair[1].problem)
         try:
-            on_boundary, failure = _boundary(boundary, first.single(int(at)), second.single(int(at))), None
-            break
+            relations.append(_boundary(boundary, *pair))
         except ValueError as error:
-            failure = error
-    if failure is not None:
-        raise failure
+            failures.append(error)
+    if 3 * len(failures) > len(relations):
+        raise failures[0]
+    on_boundary = statistics.mode(relations or [0])
     if on_boundary == IRREGULAR:
         raise ValueError(chi_squared(0, 1, IRREGULAR).note)
     gain, df = big.loglik - small.loglik, second.freedoms() - first.freedoms()

@@ -119,8 +119,10 @@ class Derived:
         fitted.require_rows("A marginal effect")
         fitted.require_maximum("A marginal effect")
         wanted = prediction.target(problem.model, kind, q)
-        if wanted.as_labels:
-            raise ValueError('Labels have no marginal effects. Use kind="mean", which gives their probabilities.')
+        if prediction.in_jumps(problem.model, kind):
+            raise ValueError(
+                'Labels, and quantiles of counts, move in jumps, so they have no margins. Use kind="mean".'
+            )
         uncertainty = fitted.uncertainty(Errors(cov, cluster, lags))
         effects = list(Margins(problem, wanted, fitted.table(), fitted.points).effects(variables, at, contrasts))
         values, jacobian = (

@@ -150,6 +150,8 @@ class Fits(Frozen):
 
     def profile_interval(self, names: Any = None, level: float = 0.95) -> pd.DataFrame:
         """`Fit.profile_interval` for every fit, indexed by key and flat name; NaN for one that has no maximum."""
+        if callable(names):
+            raise ValueError("A batch is profiled by name. For a function of the parameters, take `fits[key]`.")
         entries = chosen_entries(self._layout, names)
         with computing():
             values, kinds = self._batch.profile_intervals(entries, level)

@@ -8,11 +8,11 @@ import scipy.special
 
 from .._data.design import spread
 from .._inference.intervals import half_width
-from .._inference.simulation import densities
+from .._inference.simulation import densities, quantile_residuals
 from .._models.composing import Observed, in_support, response_of
 from .._models.tails import has_tails
 from .._wording import choices, listing, printable
-from .base import chosen_entries
+from .base import chosen_entries, generator
 
 if TYPE_CHECKING:
     from .fit import Fit
@@ -78,12 +78,14 @@ def _density(fit: "Fit", ax: Any, *, bins: Any = None) -> None:
 
 def _qq(fit: "Fit", ax: Any, *, level: float = 0.95, seed: int = 0) -> None:
     half_width(level)
-    rows, residuals = fit._fitted.problem.rows, fit.residuals(seed=seed)
-    residuals = residuals if rows.positions is None else residuals[rows.positions]
-    order, weights = (
-        np.argsort(residuals),
-        np.ones(rows.count) if rows.weights is None else rows.weights * rows.nobs / rows.weights.sum(),
-    )
+    fitted, rows = fit._fitted, fit._fitted.problem.rows
+    fitted.require_rows("This plot")
+    if rows.frequencies is not None:  # each observation of a row needs its own random place
+        places = (np.arange(count := int(np.clip(round(rows.nobs), 1, 1e6))) + 0.5) * rows.nobs / count
+        rows = rows.take(np.searchsorted(np.cumsum(rows.frequencies), places)).replace(frequencies=None)
+    residuals = quantile_residuals(fitted.problem.with_rows(rows), fitted.solved.point, generator(seed))
+    order = np.argsort(residuals)
+    weights = np.ones(rows.count) if rows.sampling is None else rows.sampling / rows.sampling.mean()
     ranks, count = np.cumsum(weights[order]) - (weights[order] - 1) / 2, rows.nobs
     expected = scipy.special.ndtri((ranks - 0.5) / count)
     # Evenly along the axis, so that every point in the tails is kept.

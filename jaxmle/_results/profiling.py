@@ -9,7 +9,7 @@ import pandas as pd
 
 from .._execution import profiles
 from .._execution.fitted import Fitted
-from .._execution.landscape import Scales
+from .._execution.landscape import Landscape, Scales
 from .._inference.covariances import Errors
 from .._inference.prediction import at_limits
 from .._likelihood.functions import PointFunction
@@ -41,6 +41,7 @@ class Profiling:
     def _quantities(self, names: Any) -> tuple[Scales, list[str], np.ndarray, np.ndarray]:
         """How they are profiled, and their names, estimates and observed errors."""
         fitted, layout = self._fitted, self._fitted.layout
+        fitted.require_likelihood("A profile")
         if callable(names):
             function = PointFunction.of(names, layout)
             errors = fitted.uncertainty(Errors()).errors(function.jacobian(fitted.solved.point))
@@ -49,6 +50,10 @@ class Profiling:
         entries = chosen_entries(layout, names)
         shown = fitted.estimates.values[0, entries], np.linalg.norm(fitted.spread[entries], axis=1)
         return Scales.of_entries(layout, entries), [layout.entry_names[at] for at in entries], *shown
+
+    def _landscape(self, scales: Scales) -> Landscape:
+        land = self._fitted.landscape()
+        return land if scales.source is None else land.drawn_in(self._fitted.estimates.drift[0])
 
     def _warn_of(self, ends: Ends) -> None:
         if (ends.drop < -HIGHER_BY).any():
@@ -80,8 +85,8 @@ class Profiling:
             A frame by name with `lower` and `upper`. `lower_end` and `upper_end` say "found"; "limit" where the
             interval reaches infinity or a boundary; and "higher_maximum" or "failed" beside a NaN.
         """
-        land = self._fitted.landscape()
         scales, labels, values, errors = self._quantities(names)
+        land = self._landscape(scales)
         found = profiles.intervals(land, scales, values[None], errors[None], level)
         self._warn_of(found.ends)
         return interval_frame(found.values, found.kinds, pd.Index(labels, name="name"))
@@ -99,18 +104,22 @@ class Profiling:
         Returns:
             A frame with the `value`, the `loglik` (less any penalty), and the `deviance`, twice its drop.
         """
-        fitted, land = self._fitted, self._fitted.landscape()
         scales, labels, estimate, error = self._quantities(name)
+        fitted, land = self._fitted, self._landscape(scales)
         if len(labels) != 1:
             raise ValueError(f"A profile is of one quantity, but this means {listing(labels)}.")
         link, (low, high) = scales.links[0], scales.bounds[:, 0]
         if values is None:
-            top = scales.at(fitted.solved.point[None], scales.weights)[0][0]
+            top = scales.at(land.in_user_units(np.zeros(1, int), land.free), scales.weights)[0][0]
             ends = np.asarray(
                 link.forward(profiles.intervals(land, scales, estimate[None], error[None], level).values[0, 0])
             )
             linked = np.linspace(
-                *_finite_range(top, np.sort(ends) if np.isfinite(ends).all() else ends, bool(np.isnan(error[0]))),
+                *_finite_range(
+                    top,
+                    np.sort(ends) if np.isfinite(ends).all() else ends,
+                    1.0 if land.lift else 0.3 if np.isnan(error[0]) else 4.0,
+                ),
                 _checked(points),
             )
             values = np.asarray(link.inverse(linked))
@@ -162,11 +171,11 @@ def _checked(points: int) -> int:
     return points
 
 
-def _finite_range(top: float, ends: np.ndarray, far_out: bool) -> tuple[float, float]:
-    """The ends, with enough beyond the estimate on an open side to show the profile levelling off."""
+def _finite_range(top: float, ends: np.ndarray, reach: float) -> tuple[float, float]:
+    """The ends. An open side goes `reach` times as far as the way from the other end to the `top`."""
     known = np.isfinite(ends)
     if known.all() or not known.any():
         return (ends[0], ends[1]) if known.all() else (top - 3 - abs(top), top + 3 + abs(top))
     end = ends[known][0]
-    other = end + (top - end) * (0.3 if far_out else 4)
+    other = end + (top - end) * reach
     return min(end, other), max(end, other)

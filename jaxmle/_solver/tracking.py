@@ -67,10 +67,14 @@ class _Model(NamedTuple):
     concave: Any  # across, so that a small gain is no sign of having arrived
 
 
+def _units(hessian: np.ndarray) -> np.ndarray:
+    diagonal = np.abs(np.diagonal(hessian, axis1=1, axis2=2))
+    return np.where(diagonal > 1e-300, diagonal, 1.0) ** -0.5
+
+
 def _model(here: _Here, multiplier: np.ndarray, held: np.ndarray) -> _Model:
     hessian = here.hessian - multiplier[:, None, None] * here.bend if here.bend.size else here.hessian
-    diagonal = np.abs(np.diagonal(hessian, axis1=1, axis2=2))
-    unit = np.where(diagonal > 1e-300, diagonal, 1.0) ** -0.5 * ~held
+    unit = _units(hessian) * ~held
     scaled, gradient, normal = hessian * unit[:, None] * unit[..., None], here.gradient * unit, here.normal * unit
     length = np.linalg.norm(normal, axis=1, keepdims=True)
     normal = normal / length
@@ -94,7 +98,7 @@ def _model(here: _Here, multiplier: np.ndarray, held: np.ndarray) -> _Model:
 
 
 class Tracker:
-    """From maxima at `start`, where the loss and its derivatives are `first`."""
+    """From `start`, where the loss and its derivatives are `first`. That is `lift` above the lowest loss."""
 
     def __init__(
         self,
@@ -104,16 +108,27 @@ class Tracker:
         first: Sequence[np.ndarray],
         goals: Goals,
         unitless: np.ndarray,
+        lift: float = 0.0,
     ) -> None:
         self._loss, self._target, self._goals, self._unitless = loss, target, goals, unitless
         count = len(start)
         self._here = here = self._at(np.arange(count), start.copy(), first)
-        self._floor, self._origin = here.loss.copy(), here.target.copy()
+        self._floor, self._origin = here.loss - lift, here.target.copy()
         self._low, self._high = here.target.copy(), np.full(count, np.inf)
         self._multiplier, self._share, self._escapes = np.zeros(count), np.ones(count), np.zeros(count)
         self._change = np.full(here.hessian.shape, np.nan)  # of the Hessian over the last step, if that was long
         self._model = model = _model(here, self._multiplier, goals.held)
-        by_size = np.where(here.target == 0, 1.0, 0.1 * np.abs(here.target))
+        self._blocked = np.zeros(count, bool)  # the last trial that failed was outside the support
+        # Where curvature has faded, its ratios still tell how far the target would be if it were as far out.
+        unit = _units(here.hessian)
+        extent = np.abs(start) / unit
+        faded = np.max(extent, axis=1, where=extent < 0.01, initial=0.0)
+        by_size = 0.1 * np.maximum(
+            np.abs(here.target),
+            np.linalg.norm(here.normal * unit, axis=1)
+            * np.where(faded > 1e-12, faded, 1.0)
+            * (np.abs(here.target) < 1),
+        )
         by_curvature = np.fmin(model.curvature**-0.5, np.where(goals.logged, 0.5, np.inf))
         usable = ~goals.doubtful & np.isfinite(by_curvature)
         self._scale = np.fmin(np.where(usable, by_curvature, by_size), 1 / np.abs(model.slope))
@@ -165,7 +180,9 @@ class Tracker:
 
         open_ended = exact & (left > 0) & np.isinf(high) & ~found
         levelling = np.where(np.isinf(goals.stop), model.slope * distance / left, np.inf)
-        wall = open_ended & (share * stride < 1e-8 * np.maximum(distance, scale))
+        # Only the support stops a linear target. Another may have an end of its own, or near one ever more slowly.
+        wall = open_ended & (stride > 0) & (share * stride < 1e-8 * np.maximum(distance, scale))
+        wall &= (np.abs(model.slope) * share * stride < 1e-6) & (self._blocked[which] | (here.bend.size > 0))
         limit = (
             open_ended & (distance > 30 * scale) & (levelling < np.where(wall | (distance > 1e4 * scale), 0.01, 1e-6))
         )
@@ -201,6 +218,7 @@ class Tracker:
         followed = (rise < 2 * np.maximum(promise, 0) + 3) & (np.abs(moved - stride) <= 0.5 * np.abs(stride) + slack)
         good = sound & np.where(stride == 0, gained, followed)
         self._escapes[which] += (stride == 0) & (model.gain < 0.05)
+        self._blocked[which] = np.where(good, self._blocked[which], ~sound)
         was_whole = self._share[which] == 1
         self._share[which] = np.where(good, 1.0, 0.3 * self._share[which])
         reach = np.where(was_whole, np.maximum(self._reach[which], 2.5 * np.abs(stride)), 1.5 * np.abs(stride))
