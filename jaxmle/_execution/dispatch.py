@@ -17,7 +17,7 @@ from .packing import Pack, Source
 from .settings import Settings
 from .tiles import Shared
 
-_CPU_PACK_NUMBERS = 1 << 18  # a pack's arrays stay in cache
+_CPU_PACK_NUMBERS = 1 << 17  # a pack's arrays stay in cache
 _DEVICE_PACK_NUMBERS = 1 << 25
 _WORTH_A_GPU = 2e7  # rows
 
@@ -34,7 +34,9 @@ class Dispatcher:
         self._devices = homes or choose_devices(settings.device, source.rows > _WORTH_A_GPU)
         # Two threads to a device: one pack crosses over while the other is solved.
         self._workers = 2 * len(self._devices) or CORES + 1
-        per_row = 4 + sum(term.components * term.width for term in layout.terms) + problem.kernel.row_numbers
+        per_row = 4 + problem.kernel.row_numbers
+        for at, term in enumerate(layout.terms):
+            per_row += term.components * (1 if source.common.designs[str(at)] else term.width)
         self.pack_rows = max((_device_numbers(self._devices) if self._devices else _CPU_PACK_NUMBERS) // per_row, 1)
         self.fits_at_once = self._workers * max(self.pack_rows * source.count // max(source.rows, 1), 1)
         levels, inverse = problem.levels(), None if transform is None else np.linalg.inv(transform)
@@ -157,4 +159,4 @@ def _device_numbers(devices: list[Any]) -> int:
     """Room for two packs and their intermediates in the smallest device's free memory."""
     stats = [device.memory_stats() for device in devices]
     free = [(each["bytes_limit"] - each["bytes_in_use"]) // 256 for each in stats if each and "bytes_limit" in each]
-    return min([_DEVICE_PACK_NUMBERS, *free]) if free else 4 * _CPU_PACK_NUMBERS
+    return min([_DEVICE_PACK_NUMBERS, *free]) if free else 8 * _CPU_PACK_NUMBERS

@@ -198,7 +198,9 @@ def have_same_rows(one: Source, other: Source) -> bool:
 def _slots(most: int, needed: int) -> int:
     """One of a few sizes, so that a new number of fits seldom compiles, yet a few stragglers get a small pack."""
     most = 1 << max(most.bit_length() - 1, 0)
-    return min([most, *(size for size in (1 << 11, 1 << 15) if size >= needed)])
+    slots = min([most, *(size for size in (1 << 11, 1 << 15) if size >= needed)])
+    # Arrays whose rows lie a large power of two apart evict each other from the cache: up to 3 times slower.
+    return slots + 8 * (slots >= 64)
 
 
 def _gather(array: np.ndarray, index: np.ndarray) -> np.ndarray:
