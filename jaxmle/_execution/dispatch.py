@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from .._likelihood.compiling import cpu, padded, remembered
+from .._likelihood.compiling import cpu, padded, remembered, tuned_jit
 from .._likelihood.starts import default_start
 from .._threads import CORES, for_each
 from .device import choose_devices
@@ -117,7 +117,7 @@ class Dispatcher:
         shape = parts, layout.terms, layout.free.tobytes(), str(common), problem.recipe.missing, problem.model.infinite
         bare = problem.without_rows().replace(kernel=kernel)
         key = function, kernel, self._rules, option, shape, getattr(problem.penalty, "key", problem.penalty)
-        return remembered(key, lambda: jax.jit(functools.partial(function, bare, common, option)))
+        return remembered(key, lambda: tuned_jit(functools.partial(function, bare, common, option)))
 
     def _call(self, solver: Any, pack: Pack, shape: Any, fits: np.ndarray, saved: Any, patient: bool, at: int) -> Any:
         slots = _slots_of(shape)

@@ -1,7 +1,4 @@
-"""Compiling seldom: keeping what was compiled, and calling it on blocks of one size.
-
-XLA's options stay at their defaults. `xla_cpu_prefer_vector_width=512` makes arctan wrong on jax 0.10.2.
-"""
+"""Compiling seldom: keeping what was compiled, and calling it on blocks of one size."""
 
 import functools
 import threading
@@ -28,6 +25,23 @@ def remembered(key: Hashable, make: Callable[[], Kept]) -> Kept:
                 _kept.popitem(last=False)
         _kept.move_to_end(key)
         return _kept[key]
+
+
+def tuned_jit(function: Callable[..., Any]) -> Any:
+    """`jax.jit` for the sums over rows. It cannot be called inside another jit."""
+    return jax.jit(function, compiler_options=_tuned_options())
+
+
+@functools.cache
+def _tuned_options() -> dict[str, Any]:
+    # XLA hands sums, with the arithmetic before them, to a library that is slower on blocks as small as ours.
+    # Do not add `xla_cpu_prefer_vector_width=512`: it makes arctan wrong on jax 0.10.2.
+    options = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
+    try:
+        jax.jit(lambda: None).lower().compile(options)
+    except jax.errors.JaxRuntimeError:  # the option is experimental, so a later jax may not know it
+        return {}
+    return options
 
 
 @functools.cache

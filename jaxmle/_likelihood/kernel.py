@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from .compiling import tuned_jit
 from .indices import disturbed, reads_by_index
 from .program import Program
 from .smoothing import DATA, PARAMETERS, smoothed
@@ -63,7 +64,7 @@ class Kernel:
         self.variant = functools.cache(self._variant)
         width = self.program.widest([*self.data.values(), *by_row] if data else shared)
         self.row_numbers = width * max(self.predictors, self.shared, 1)
-        self.compiled = functools.cache(lambda order: jax.jit(functools.partial(self.derivatives, order)))
+        self.compiled = functools.cache(lambda order: tuned_jit(functools.partial(self.derivatives, order)))
 
     def run(self, compiled: Any, *arguments: Any) -> Any:
         """Call a compiled function of this kernel. Batched LAPACK calls side by side deadlock XLA's thread pool."""
