@@ -36,7 +36,7 @@ def tuned_jit(function: Callable[..., Any]) -> Any:
 def _tuned_options() -> dict[str, Any]:
     # XLA hands sums, with the arithmetic before them, to a library that is slower on blocks as small as ours.
     # Do not add `xla_cpu_prefer_vector_width=512`: it makes arctan wrong on jax 0.10.2.
-    options = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
+    options: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
     try:
         jax.jit(lambda: None).lower().compile(options)
     except jax.errors.JaxRuntimeError:  # the option is experimental, so a later jax may not know it
