@@ -25,9 +25,13 @@ _blas_limits: list[Any] = []
 
 @contextmanager
 def numerics() -> Iterator[None]:
-    """float64 in this thread only. NumPy stays quiet, since trial points overflow as a matter of course."""
+    """float64 in this thread only, and on the CPU unless arrays are put elsewhere.
+
+    NumPy stays quiet, since trial points overflow as a matter of course.
+    """
     with (
         jax.enable_x64(True),
+        jax.default_device("cpu"),
         jax.numpy_rank_promotion("allow"),
         jax.numpy_dtype_promotion("standard"),
         np.errstate(all="ignore"),
@@ -88,6 +92,13 @@ def in_spans(task: Callable[[slice], Any], count: int, row_numbers: int) -> None
         task(slice(0, count))
     else:
         for_each(lambda start, _: task(slice(start, start + step)), range(0, count, step))
+
+
+def filled(shape: tuple[int, ...], value: Any, dtype: Any = float) -> np.ndarray:
+    """`np.full` on several threads: for a large array, touching new memory is most of the cost."""
+    array = np.empty(shape, dtype)
+    in_spans(lambda span: array[span].fill(value), len(array), array[:1].size)
+    return array
 
 
 def add_up(task: Callable[[Item], Sequence[Any]], items: Sequence[Item], workers: int = CORES) -> list[Any]:

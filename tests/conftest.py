@@ -1,7 +1,12 @@
+import os
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
+
+# Several test processes share a GPU, and JAX would give the first one most of its memory.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pandas as pd
-import polars as pl
 import pytest
+from devices import DEVICES
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from jax.scipy.stats import norm
@@ -18,7 +18,6 @@ from jax.scipy.stats import norm
 import jaxmle
 
 FITS, ROWS = 12, 40
-GPUS = jax.devices() if jax.default_backend() == "gpu" else []
 
 
 def quietly(function, *args, **kwargs):
@@ -86,7 +85,7 @@ def test_groups_equal_a_loop_of_fit(model, seed, sizes, unit, origin):
             assert_same(fits, key, fit)
 
 
-@pytest.mark.parametrize("device", [None, jax.devices("cpu")[0]], ids=["threads", "device path"])
+@pytest.mark.parametrize("device", [pytest.param(None, id="threads"), *DEVICES])
 @pytest.mark.parametrize("model", ["logistic", "poisson"])
 def test_stacked_arrays_equal_a_loop_of_fit(model, device):
     y, x = regression(model)
@@ -161,7 +160,7 @@ def test_formulas_on_stacked_and_on_shared_columns():
     np.testing.assert_allclose(on_both.predict()[5], fit.predict(), rtol=1e-6)
 
 
-@pytest.mark.parametrize("device", [None, jax.devices("cpu")[0]], ids=["threads", "device path"])
+@pytest.mark.parametrize("device", [pytest.param(None, id="threads"), *DEVICES])
 def test_groups_of_very_unequal_sizes_in_any_order(device):
     frame = stores()
     fits = jaxmle.fit_many("poisson", frame, "sold ~ price", by="store", device=device)
@@ -171,6 +170,7 @@ def test_groups_of_very_unequal_sizes_in_any_order(device):
 
 
 def test_groups_by_several_columns_of_a_polars_table():
+    pl = pytest.importorskip("polars")
     frame = stores(sizes=(200, 300))
     fits = jaxmle.fit_many("poisson", pl.from_pandas(frame), "sold ~ price", by=["store", "day"])
     assert fits.table().index.names == ["store", "day", "name"]
@@ -336,17 +336,13 @@ def test_new_group_sizes_compile_nothing(caplog):
     assert "Compiling" not in caplog.text
 
 
-@pytest.mark.parametrize(
-    "device",
-    [jax.devices("cpu")[0], pytest.param("gpu", marks=pytest.mark.skipif(not GPUS, reason="no GPU"))],
-    ids=["cpu", "gpu"],
-)
+@pytest.mark.parametrize("device", DEVICES)
 def test_a_device_gives_the_answers_of_the_threads(device):
     y, x = regression("logistic", fits=5000)
     y[::500] = x[::500, :, 0] > 0
     expected = quietly(jaxmle.fit_many, "logistic", y, x, device="cpu")
     with jax.enable_x64(True):
-        there = jax.device_put((y, x), GPUS[0] if device == "gpu" else device)
+        there = jax.device_put((y, x), jax.devices()[0] if device == "gpu" else device)
     for arrays in ((y, x), there):
         fits = quietly(jaxmle.fit_many, "logistic", *arrays, device=device)
         assert list(fits.status) == list(expected.status)

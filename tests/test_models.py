@@ -7,6 +7,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from devices import needs_gpu
 from rules import draw, evaluate
 from scipy import stats
 from scipy.special import expit, softmax
@@ -131,6 +132,22 @@ def test_fitting_its_own_samples_recovers_the_truth_in_any_units(name):
         np.testing.assert_allclose(scaled.loglik + ROWS * np.log(units), fits.loglik, atol=1e-6)
         for each in case.units:
             np.testing.assert_allclose(scaled.params[each] / units, fits.params[each], rtol=1e-5)
+
+
+@needs_gpu
+@pytest.mark.parametrize("name", CASES)
+def test_a_gpu_gives_the_answers_of_the_cpu(name):
+    case = CASES[name]
+    y = draw(jaxmle.get_model(name), case.values, 5, 1000)
+    shared = {name: np.full(1000, value) for name, value in (case.data or {}).items()}
+    first = {"y": y[0], **shared} if shared else y[0]
+    expected = [jaxmle.fit(name, first, device="cpu"), jaxmle.fit_many(name, y, shared=shared, device="cpu")]
+    found = [jaxmle.fit(name, first, device="gpu"), jaxmle.fit_many(name, y, shared=shared, device="gpu")]
+    for on_gpu, on_cpu in zip(found, expected, strict=True):
+        np.testing.assert_allclose(on_gpu.loglik, on_cpu.loglik, rtol=1e-10)
+        on_gpu, on_cpu = on_gpu.table(), on_cpu.table()
+        np.testing.assert_allclose((on_gpu.estimate - on_cpu.estimate) / on_cpu.se, 0, atol=1e-5)
+        np.testing.assert_allclose(on_gpu.se, on_cpu.se, rtol=1e-5)
 
 
 @pytest.mark.parametrize("xi", [-0.3, -1e-5, 0.0, 1e-3])

@@ -62,7 +62,7 @@ class Stack:
 
 def _as_stacked(values: Any, name: Any) -> Any:
     if isinstance(values, jax.Array) and not isinstance(values, jax.core.Tracer):
-        return values
+        return jax.device_put(values, values.sharding)  # no copy, but JAX then computes where the array lies
     if isinstance(values, np.ndarray | list) and np.ndim(values[:1]) > 1 and np.asarray(values[:1]).dtype.kind in "USO":
         return np.asarray(values, dtype=object if isinstance(values, list) else None)
     return as_column(values, name)

@@ -12,8 +12,11 @@ from .._likelihood.compiling import padded, remembered
 from .._likelihood.kernel import Order
 from .._likelihood.problem import Problem
 from .._likelihood.sums import Block, traced_sums
+from .._threads import CORES, for_each
 
 _SPAN_NUMBERS = 1 << 25
+# Threads to a device. It takes several to fill the link to it, and some copy while others compute.
+FEEDERS = min(max(CORES, 2), 8)
 
 
 def choose_devices(device: Any, worthwhile: bool) -> list[Any]:
@@ -65,11 +68,14 @@ class DeviceSums:
         count, width = problem.rows.count, 1 + sum(term.width for term in problem.layout.terms)
         most = min(max(count, 1024), _SPAN_NUMBERS // width)
         size = min(1 << (most - 1).bit_length(), 8 * problem.kernel.block_rows(1 << 30)) if problem.rows.data else 1
-        self._devices, self._spans = devices, []
+        self._devices, self._spans = devices, [None] * -(-count // size)
         self.set_constants(problem.constants)
-        for at, start in enumerate(range(0, count, size)):
-            block = as_arrays(problem, slice(start, start + size), size)
-            self._spans.append(jax.device_put(block, devices[at % len(devices)]))
+
+        def send(at: int, _: int) -> None:
+            block = as_arrays(problem, slice(at * size, (at + 1) * size), size)
+            self._spans[at] = jax.block_until_ready(jax.device_put(block, devices[at % len(devices)]))
+
+        for_each(send, range(len(self._spans)), FEEDERS * len(devices))
 
     def set_constants(self, constants: Sequence[Any]) -> None:
         self._constants = [jax.device_put(constants, device) for device in self._devices]
@@ -78,10 +84,15 @@ class DeviceSums:
         kernel, layout = self.problem.kernel, self.problem.layout
         terms = layout.terms
 
-        def of_span(point: Any, block: Block, constants: Any) -> list[Any]:
-            return traced_sums(kernel, terms, order, point, by_columns(terms, block), constants)
+        def add(totals: list[Any], point: Any, block: Block, constants: Any) -> list[Any]:
+            sums = traced_sums(kernel, terms, order, point, by_columns(terms, block), constants)
+            return [total + each for total, each in zip(totals, sums, strict=True)]
 
-        compiled = remembered(("device sums", kernel, terms, order), functools.partial(jax.jit, of_span))
-        spans = zip(self._spans, itertools.cycle(self._constants))
-        found = jax.device_get([kernel.run(compiled, layout.expand(free), *span) for span in spans])
-        return layout.restrict([np.sum(each, axis=0) for each in zip(*found, strict=True)])
+        compiled = remembered(("device sums", kernel, terms, order), functools.partial(jax.jit, add))
+        zeros = [np.zeros((layout.size,) * rank) for rank in range({"value": 1, "score": 2}.get(order, 3))]
+        totals, points = (
+            [jax.device_put(each, device) for device in self._devices] for each in (zeros, layout.expand(free))
+        )
+        for at, span in zip(itertools.cycle(range(len(totals))), self._spans):
+            totals[at] = kernel.run(compiled, totals[at], points[at], span, self._constants[at])
+        return layout.restrict([np.sum(each, axis=0) for each in zip(*jax.device_get(totals), strict=True)])

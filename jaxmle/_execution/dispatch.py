@@ -1,6 +1,7 @@
 """Sending packs of fits to threads or devices, and packing the slow ones again until all have ended."""
 
 import functools
+import math
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -11,14 +12,16 @@ import numpy as np
 from .._likelihood.compiling import cpu, padded, remembered, tuned_jit
 from .._likelihood.starts import default_start
 from .._threads import CORES, for_each
-from .device import choose_devices
+from .device import FEEDERS, choose_devices
 from .pack_solver import UNFINISHED, Saved, solve_pack, sum_pack
-from .packing import Pack, Source
+from .packing import Pack, Source, as_slice
 from .settings import Settings
 from .tiles import Shared
 
 _CPU_PACK_NUMBERS = 1 << 17  # a pack's arrays stay in cache
 _DEVICE_PACK_NUMBERS = 1 << 25
+# The share of a pack that may be left unfinished. From a device, those fits must cross over twice more.
+_LEFT_ON_THE_CPU, _LEFT_ON_A_DEVICE = 1 / 3, 1 / 200
 _WORTH_A_GPU = 2e7  # rows
 
 Ended = dict[int, tuple[np.ndarray, np.ndarray]]  # by how they ended: the fits, in order, and their flat states
@@ -32,8 +35,8 @@ class Dispatcher:
         problem, layout, transform = source.problem, source.problem.layout, source.transform
         homes = source.homes() if settings.device is None else []
         self._devices = homes or choose_devices(settings.device, source.rows > _WORTH_A_GPU)
-        # Two threads to a device: one pack crosses over while the other is solved.
-        self._workers = 2 * len(self._devices) or CORES + 1
+        self._workers = FEEDERS * len(self._devices) or CORES + 1
+        self._left = _LEFT_ON_A_DEVICE if self._devices else _LEFT_ON_THE_CPU
         per_row = 4 + problem.kernel.row_numbers
         for at, term in enumerate(layout.terms):
             per_row += term.components * (1 if source.common.designs[str(at)] else term.width)
@@ -88,9 +91,11 @@ class Dispatcher:
             fits, saved = in_order(found.pop(UNFINISHED, [(fits[:0], fits[:0])]))
         return {kind: in_order(pieces) for kind, pieces in found.items()}
 
-    def sums(self, what: str, fits: np.ndarray, points: np.ndarray, reshape: Any = None) -> list[np.ndarray]:
+    def sums(
+        self, what: str, fits: np.ndarray, points: np.ndarray, reshape: Any = None, forward: bool = False
+    ) -> list[np.ndarray]:
         """As `sum_pack`, for fits that may repeat."""
-        compiled, size = self._jitted(sum_pack, False, what), points.shape[1]
+        compiled, size = self._jitted(sum_pack, forward, what), points.shape[1]
         found = [np.empty((len(fits), *(size,) * rank)) for rank in range(3)]
 
         def task(planned: Any, worker: int) -> None:
@@ -108,7 +113,8 @@ class Dispatcher:
     def _fetched(self, states: Any, slots: np.ndarray) -> np.ndarray:
         if not self._devices:
             return np.asarray(states)[slots]
-        return np.asarray(states[padded(slots, 1 << (len(slots) - 1).bit_length())])[: len(slots)]
+        size = min(max(8 ** math.ceil(math.log(len(slots), 8)), 512), len(states))  # few sizes, so that few compile
+        return np.asarray(_take(states, padded(slots, size)))[: len(slots)]
 
     def _jitted(self, function: Any, forward: bool, option: Any) -> Any:
         problem, layout, common = self._source.problem, self._source.problem.layout, self._source.common
@@ -123,8 +129,9 @@ class Dispatcher:
         slots = _slots_of(shape)
         fresh, given = self._fresh.get((slots, at)) or self._fresh.setdefault((slots, at), self._at_start(slots, at))
         saved = fresh if saved is None else padded(saved, slots)
-        given = given if self._given.ndim == 1 else padded(self._given[fits], slots)
-        results, states = self._on_worker(solver, shape, at, pack, saved, given, np.array([len(fits), not patient]))
+        given = given if self._given.ndim == 1 else padded(self._given[as_slice(fits)], slots)
+        counts = np.array([len(fits), 0.0 if patient else self._left])
+        results, states = self._on_worker(solver, shape, at, pack, saved, given, counts)
         return np.asarray(results)[: len(fits)], states
 
     def _on_worker(self, solver: Any, shape: Any, at: int, *inputs: Any) -> Any:
@@ -145,6 +152,11 @@ class Dispatcher:
         return jax.device_put(arrays, self._devices[at]) if self._devices else arrays
 
 
+@jax.jit
+def _take(states: Any, slots: Any) -> Any:
+    return states[slots]
+
+
 def _slots_of(shape: Any) -> int:
     return shape if isinstance(shape, int) else shape[0]
 
@@ -156,7 +168,7 @@ def in_order(pieces: Any) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _device_numbers(devices: list[Any]) -> int:
-    """Room for two packs and their intermediates in the smallest device's free memory."""
+    """Room for every feeder's pack and their intermediates in the smallest device's free memory."""
     stats = [device.memory_stats() for device in devices]
-    free = [(each["bytes_limit"] - each["bytes_in_use"]) // 256 for each in stats if each and "bytes_limit" in each]
-    return min([_DEVICE_PACK_NUMBERS, *free]) if free else 8 * _CPU_PACK_NUMBERS
+    free = [each["bytes_limit"] - each["bytes_in_use"] for each in stats if each and "bytes_limit" in each]
+    return min(_DEVICE_PACK_NUMBERS, min(free) // (128 * FEEDERS)) if free else 8 * _CPU_PACK_NUMBERS

@@ -34,7 +34,6 @@ class HostSums:
         count, data = problem.rows.count, problem.rows.data
         self.large = count >= LARGE if large is None else large
         self._size = self._kernel.block_rows(LARGE_BLOCK if self.large else _SMALL_BLOCK) if data else 1
-        self._on_cpu = jax.default_backend() == "cpu"
         self.set_constants(problem.constants)
         whole = problem.block()
         width = sum(design.cost for design in whole.designs)
@@ -57,7 +56,7 @@ class HostSums:
 
         def extend(data: list[Any], _: int) -> None:
             given = dict(zip(self._kernel.data, data, strict=True))
-            given |= self._run(self._kernel.compiled_prelude, given, self._constants)
+            given |= self._kernel.run(self._kernel.compiled_prelude, given, self._constants)
             data[:] = jax.block_until_ready([given[name] for name in rest.data])
 
         extend(pieces[0], 0)  # alone, since it may compile
@@ -79,12 +78,6 @@ class HostSums:
         offsets = [None if offset is None else offset[rows] for offset in whole.offsets]
         return _Span(Block([], [design.take(rows) for design in whole.designs], offsets, None), end - start, pieces)
 
-    def _run(self, compiled: Any, *arguments: Any) -> Any:
-        if self._on_cpu:
-            return self._kernel.run(compiled, *arguments)
-        with jax.default_device(cpu()):
-            return self._kernel.run(compiled, *arguments)
-
     def __call__(self, free: np.ndarray, order: Order) -> Sequence[Any]:
         layout = self.problem.layout
         point = layout.expand(free)
@@ -96,7 +89,7 @@ class HostSums:
         def of_span(span: _Span) -> list[Any]:
             def differentiate(eta: Any, shared: Any) -> Derivatives:
                 found = [
-                    self._run(compiled, eta_block, shared, weights, data, self._constants)
+                    self._kernel.run(compiled, eta_block, shared, weights, data, self._constants)
                     for eta_block, (weights, data) in zip(self._blocks(eta, span), span.pieces, strict=True)
                 ]
                 return _joined(found, span.length, kept)
@@ -118,7 +111,7 @@ class HostSums:
             shared = np.zeros(0) if shared is None else shared
             for eta_block, (_, data) in zip(self._blocks(eta, span), span.pieces, strict=True):
                 eta_block = np.zeros((0, self._size)) if eta_block is None else eta_block
-                yield jax.device_get(self._run(compiled, eta_block, shared, data, self._constants))
+                yield jax.device_get(self._kernel.run(compiled, eta_block, shared, data, self._constants))
 
     def first_row(self, compiled: Any, free: np.ndarray, test: Callable[..., Any]) -> tuple[int, Any] | None:
         """The first row at which `test` holds of the results of `by_block`, and those."""

@@ -1,7 +1,6 @@
 """Many fits from one start each: most are certified in their pack, and the doubtful ones are judged together."""
 
 import functools
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +13,7 @@ from .dispatch import Dispatcher, Ended, in_order
 from .outcomes import Outcomes
 from .own_designs import OwnDesigns
 from .pack_solver import BAD_DATA, BAD_GRADIENT, BAD_START, CERTAIN, DOUBTFUL, Saved
-from .packing import Source
+from .packing import Source, as_slice
 from .progress import Progress
 from .rebasing import foldable, mixable, nearly_collinear
 from .row_scores import score_products
@@ -47,7 +46,7 @@ class _Batch:
     def solve(self, fits: np.ndarray, forward: bool = False) -> None:
         left = self.dispatcher.run(fits, forward=forward, record=self._record)
         if DOUBTFUL in left:
-            self._judge(*left[DOUBTFUL], functools.partial(self.dispatcher.run, forward=forward))
+            self._judge(*left[DOUBTFUL], forward=forward)
         if BAD_GRADIENT in left and not forward:
             self.solve(left.pop(BAD_GRADIENT)[0], forward=True)
         for fit in (fit for kind in (BAD_GRADIENT, BAD_START) if kind in left for fit in left[kind][0]):
@@ -55,45 +54,50 @@ class _Batch:
 
     def _record(self, fits: np.ndarray, results: np.ndarray) -> np.ndarray:
         outcomes, certain, bad = self.outcomes, results[:, 0] == CERTAIN, results[:, 0] == BAD_DATA
-        outcomes.nobs[fits] = np.where(bad, np.nan, results[:, 2])
         self.progress.advance(int(np.count_nonzero(certain | bad)))
-        fits, results = fits[certain], results[certain]
-        outcomes.cause[fits], outcomes.loglik[fits], outcomes.steps[fits] = Cause.MAXIMUM, results[:, 1], results[:, 3]
-        outcomes.values[fits], outcomes.errors[fits] = np.split(results[:, 4:], 2, axis=1)
+        at = as_slice(fits)
+        outcomes.cause[at] = np.where(certain, Cause.MAXIMUM, Cause.INVALID)
+        outcomes.loglik[at], outcomes.nobs[at], outcomes.steps[at] = results[:, 1:4].T
+        outcomes.values[at], outcomes.errors[at] = np.split(results[:, 4:], 2, axis=1)
         return certain | bad
 
     def _saved(self, ended: Ended) -> Saved:
         return Saved.of(in_order(ended.values())[1], len(self.layout.free))
 
-    def _judge(self, fits: np.ndarray, flat: np.ndarray, run: Callable[..., Ended]) -> None:
+    def _judge(self, fits: np.ndarray, flat: np.ndarray, forward: bool) -> None:
         """Fits with an ill-conditioned design of their own start again on a whitened one."""
         own, common = OwnDesigns(self.source, fits, self.dispatcher.pack_rows), self.source.transform
         if not own.ill.all():
-            self._settle(fits[~own.ill], Saved.of(flat[~own.ill], len(self.layout.free)), common, run)
+            self._settle(fits[~own.ill], Saved.of(flat[~own.ill], len(self.layout.free)), common, forward=forward)
         if self.problem.penalty is not None:  # it is compiled for the common coordinates
             for fit in fits[own.ill]:
                 self._alone(int(fit))
         if self.problem.penalty is not None or not own.ill.any():
             return
         fits, before = fits[own.ill], Saved.of(flat[own.ill], len(self.layout.free))
-        run, start = functools.partial(run, reshape=own.whitened), own.coordinates(before.start)
+        how = {"forward": forward, "reshape": own.whitened}
+        run, start = functools.partial(self.dispatcher.run, **how), own.coordinates(before.start)
         if self.settings.optimizer is None:
             ended = self._saved(run(fits, Saved.at(start, self.settings.limit).flat()))
         else:  # the user's optimizer has had its turn, so only the coordinates change
             ended = self._saved(run(fits, Saved.at(own.coordinates(before.state.point), 0).flat()))
             state = ended.state._replace(steps=before.state.steps, done=before.state.done)
             ended = ended._replace(start=start, state=state)
-        self._settle(fits, ended, own.transform if common is None else common @ own.transform, run)
+        self._settle(fits, ended, own.transform if common is None else common @ own.transform, **how)
 
-    def _settle(self, fits: np.ndarray, ended: Saved, transform: Any, run: Callable[..., Ended]) -> None:
+    def _settle(self, fits: np.ndarray, ended: Saved, transform: Any, **how: Any) -> None:
+        """`how` holds the dispatcher's `forward` and `reshape`."""
+
         def go(which: Any, points: np.ndarray, limit: Any, held: Any = False) -> Saved:
             self.progress.advance(0)
-            return self._saved(run(fits[which], Saved.at(points.T, limit, np.transpose(held)).flat()))
+            saved = Saved.at(points.T, limit, np.transpose(held)).flat()
+            return self._saved(self.dispatcher.run(fits[which], saved, **how))
 
         def evaluate(which: Any, points: np.ndarray, _: Any) -> list[np.ndarray]:
-            found = Summit.of(go(which, points, 0).state)
-            failed = np.where(np.isinf(found.value), np.nan, 0.0)
-            return [(each.T + failed).T for each in found[1:4]]
+            self.progress.advance(0)
+            value, gradient, hessian = sums = self.dispatcher.sums("penalized", fits[which], points, **how)
+            finite = np.isfinite(value + gradient.sum(axis=1) + hessian.sum(axis=(1, 2)))
+            return [(each.T * np.where(finite, -1 / ended.weight[which], np.nan)).T for each in sums]
 
         def climb(which: np.ndarray, starts: np.ndarray, held: np.ndarray, steps: np.ndarray) -> Summit:
             found = Summit.of(go(which, starts, np.maximum(self.settings.limit - steps, 0), held).state)

@@ -7,6 +7,7 @@ import numpy as np
 from .._inference.estimates import Estimates
 from .._likelihood.layout import Layout
 from .._solver.outcome import Cause, select
+from .._threads import filled
 
 
 @dataclass
@@ -25,7 +26,7 @@ class Outcomes:
     @staticmethod
     def empty(count: int, entries: int) -> "Outcomes":
         """Every fit is invalid until it is shown otherwise."""
-        values, errors, loglik, nobs = (np.full(shape, np.nan) for shape in [(count, entries)] * 2 + [count] * 2)
+        values, errors, loglik, nobs = (filled(shape, np.nan) for shape in [(count, entries)] * 2 + [(count,)] * 2)
         return Outcomes(values, errors, loglik, nobs, np.zeros(count, np.int32), np.full(count, Cause.INVALID, np.int8))
 
     def consolidate(self) -> None:

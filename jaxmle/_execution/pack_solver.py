@@ -67,8 +67,8 @@ def solve_pack(
 ) -> tuple[Any, Any]:
     """Returns a row of results for each slot, and the flat `Saved`.
 
-    `counts` are the slots in use, and whether the last third of the work may be left for a later pack,
-    so that the others need not wait for them.
+    `counts` are the slots in use, and the share of the work that may be left for a later pack,
+    so that the others need not wait for it.
     """
     layout, slots = problem.layout, len(given)
     tiles, before = Tiles(problem, pack, common, shared, slots), Saved.of(saved, len(layout.free))
@@ -89,7 +89,7 @@ def solve_pack(
         ]
 
     if optimizer is None:
-        state, value = _newton(loss, state, before.limit, tiles.rows * counts[1], layout.unitless)
+        state, value = _newton(loss, state, before.limit, tiles.rows, counts[1], layout.unitless)
     else:
         state, value = _other(optimizer, problem, tiles, loss, state, before.limit)
     certain, root = certify(state, start, layout.unitless)
@@ -113,8 +113,10 @@ def solve_pack(
         [BAD_DATA, BAD_GRADIENT, BAD_START, CERTAIN, DOUBTFUL],
         UNFINISHED,
     )
-    figures = jnp.stack([outcome, -tiles.weight * state.value, tiles.nobs, state.steps], axis=1)
-    results = jnp.concatenate([figures, values, errors], axis=1)
+    known = jnp.where(outcome == CERTAIN, 1.0, jnp.nan)
+    loglik, nobs = -tiles.weight * state.value * known, jnp.where(sound, tiles.nobs, jnp.nan)
+    figures = jnp.stack([outcome, loglik, nobs, state.steps * (outcome == CERTAIN)], axis=1)
+    results = jnp.concatenate([figures, values * known[:, None], errors * known[:, None]], axis=1)
     return results, Saved(state, start, before.held, before.limit, sound, tiles.weight, products).flat(jnp)
 
 
@@ -129,7 +131,7 @@ def _ended(state: NewtonState, limit: Any) -> Any:
     return state.done | ((state.steps > limit) & ~(state.probing & (limit > 0)))
 
 
-def _newton(loss: Any, state: NewtonState, limit: Any, sizes: Any, unitless: Any) -> tuple[NewtonState, Any]:
+def _newton(loss: Any, state: NewtonState, limit: Any, sizes: Any, left: Any, unitless: Any) -> tuple[NewtonState, Any]:
     """The final state, and the last loss seen."""
     optimizer = newton(unitless=unitless, precision=brisk(len(unitless)))
 
@@ -142,7 +144,8 @@ def _newton(loss: Any, state: NewtonState, limit: Any, sizes: Any, unitless: Any
 
     def busy(carry: Any) -> Any:
         going = ~_ended(carry[0], limit)
-        return going.any() & (3 * (sizes * going).sum() >= (sizes * ~state.done).sum()) & (carry[2] < _STEPS_PER_CALL)
+        worthwhile = (sizes * going).sum() >= left * (sizes * ~state.done).sum()
+        return going.any() & worthwhile & (carry[2] < _STEPS_PER_CALL)
 
     return jax.lax.while_loop(busy, step, (state, state.value, 0))[:2]
 

@@ -79,8 +79,7 @@ class Stacked:
         return [(np.arange(at, min(at + slots, len(fits))), slots) for at in range(0, len(fits), slots)]
 
     def pack(self, fits: np.ndarray, slots: int) -> Pack:
-        in_a_row = len(fits) == slots and bool((np.diff(fits) == 1).all())
-        index = slice(fits[0], fits[0] + slots) if in_a_row else np.pad(fits, (0, slots - len(fits)), "edge")
+        index = as_slice(fits) if len(fits) == slots else np.pad(fits, (0, slots - len(fits)), "edge")
         return Pack(
             jax.tree.map(lambda each, common: each if common else each[index], self._arrays, self.common), None, None
         )
@@ -193,6 +192,11 @@ def have_same_rows(one: Source, other: Source) -> bool:
 
     first, second = one.outcomes(), other.outcomes()
     return len(first) == len(second) and all(map(agree, first, second))
+
+
+def as_slice(fits: np.ndarray) -> np.ndarray | slice:
+    """If the fits are in a row, since a slice copies nothing."""
+    return slice(fits[0], fits[-1] + 1) if (np.diff(fits) == 1).all() else fits
 
 
 def _slots(most: int, needed: int) -> int:

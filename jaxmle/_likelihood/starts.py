@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._model import Model, call
+from .._threads import in_spans
 from .._wording import choices
 from .layout import Layout
 from .parameters import Part, with_starts
@@ -26,7 +27,19 @@ def given_start(
     """The point that the user chose, with NaN where they did not. `per_fit` values add a leading axis."""
     per_fit = per_fit or {}
     leading = next((each.shape[:1] for each in per_fit.values()), ())
-    point = np.full((*leading, layout.size), np.nan)
+    point = np.empty((*leading, layout.size))
+
+    def fill(fits: Any) -> None:
+        _fill_given(point[fits], layout, levels, {name: each[fits] for name, each in per_fit.items()}, inherit)
+
+    in_spans(fill, len(point), layout.size) if leading else fill(...)
+    return point
+
+
+def _fill_given(
+    point: np.ndarray, layout: Layout, levels: Sequence[np.ndarray], per_fit: Mapping[str, Any], inherit: bool
+) -> None:
+    point.fill(np.nan)
     for part in layout.moving:
         value, own_axes = (per_fit[part.name], 1) if part.name in per_fit else (part.start if inherit else None, 0)
         if value is not None:
@@ -36,7 +49,8 @@ def given_start(
                 if is_coefficients
                 else _level(layout, part, value, levels, np)
             )
-    return np.where(np.isnan(layout.pinned), point, layout.pinned)
+    pinned = np.flatnonzero(~np.isnan(layout.pinned))
+    point[..., pinned] = layout.pinned[pinned]
 
 
 def listed_start(
