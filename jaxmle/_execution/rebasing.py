@@ -47,6 +47,9 @@ def in_a_better_basis(solved: Solved, settings: Settings, progress: Progress) ->
     limit = settings.limit - int(summit.steps[0]) + 1 if settings.max_steps is not None else settings.limit
     if loose.sum() < 2 or limit < 1:
         return None
+    # Reverse mode applies the basis after summing the rows, and so magnifies any rounding that differs between sums.
+    if layout.size <= _MOST_FOLDED and not problem.kernel.program.uses("custom_vjp_call"):
+        problem = problem.replace(kernel=problem.kernel.variant(forward=True))
     embed, kept = np.eye(len(loose))[:, loose], np.searchsorted(layout.free, shared.start + np.flatnonzero(loose))
 
     def along(basis: np.ndarray) -> tuple[Run, np.ndarray]:
