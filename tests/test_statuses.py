@@ -241,11 +241,12 @@ def test_too_many_parameters_are_refused_at_once():
         jaxmle.fit(lambda p: -jnp.sum(p["w"] ** 2), params={"w": np.zeros(1_000_000)})
 
 
+@pytest.mark.parametrize(("seed", "rows"), [(11, 200), (0, 200), (1, 200), (2, 20_000)])
 @pytest.mark.parametrize("spread", [1.0, 3600.0])
-def test_an_intercept_outside_the_design_raises_no_alarm_beside_timestamps(spread):
-    rng = np.random.default_rng(11)
-    z = rng.normal(size=200)
-    y, stamps = np.digitize(z + rng.logistic(size=200), [-1, 0, 1]), 1.7e9 + spread * z
+def test_an_intercept_outside_the_design_raises_no_alarm_beside_timestamps(spread, seed, rows):
+    rng = np.random.default_rng(seed)
+    z = rng.normal(size=rows)
+    y, stamps = np.digitize(z + rng.logistic(size=rows), [-1, 0, 1]), 1.7e9 + spread * z
     centred, fit = (jaxmle.fit("ordinal", y, x) for x in (stamps - 1.7e9, stamps))
     many = jaxmle.fit_many("ordinal", y[None], stamps[None, :, None])
     for found in (fit, many):
@@ -254,12 +255,27 @@ def test_an_intercept_outside_the_design_raises_no_alarm_beside_timestamps(sprea
     np.testing.assert_allclose(fit.cov("sandwich")[0, 0], centred.cov("sandwich")[0, 0], rtol=1e-4)
 
 
-def test_a_curved_way_to_a_limit_is_not_taken_for_a_ridge():
-    rng = np.random.default_rng(12)
+@pytest.mark.parametrize("seed", [12, 0, 1, 2])
+def test_a_curved_way_to_a_limit_is_not_taken_for_a_ridge(seed):
+    rng = np.random.default_rng(seed)
     x = rng.normal(size=90)
     assert_no_inference(failing("separation", "ordinal", np.digitize(x, [-0.5, 0.5]), x), "eta:x0", np.inf)
     fit = failing("boundary", jaxmle.truncated("normal", lower=0), rng.exponential(size=80) ** 1.4)
     assert_no_inference(fit, "mu", -np.inf)
+
+
+@pytest.mark.parametrize(("seed", "power"), [(4, 1.4), (7, 1.4), (1, 1.0)])
+def test_a_crawl_toward_a_limit_is_followed_to_it(seed, power):
+    y = np.random.default_rng(seed).exponential(size=3000) ** power
+    assert y.std() > y.mean()  # so there is no maximum
+    assert_no_inference(failing("boundary", jaxmle.truncated("normal", lower=0), y), "mu", -np.inf)
+
+
+@pytest.mark.parametrize("steps", [30, 60, 100])
+def test_a_crawl_toward_a_distant_maximum_is_not_taken_for_a_limit(steps):
+    y = np.random.default_rng(28).exponential(size=80)
+    assert 0.998 < y.std() / y.mean() < 1
+    failing("not_converged", jaxmle.truncated("normal", lower=0), y, max_steps=steps)
 
 
 def test_surplus_parameters_with_a_bounded_range_are_still_a_ridge():

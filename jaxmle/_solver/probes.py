@@ -13,7 +13,7 @@ from .outcome import Summit
 Evaluate = Callable[[np.ndarray, np.ndarray, Any], Sequence[np.ndarray]]
 
 _NO_CURVATURE = 1e-14
-_DOUBTFUL_CURVATURE = 1e-4
+DOUBTFUL_CURVATURE = 1e-4
 
 
 def times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
@@ -99,8 +99,8 @@ class Site:
     def weak_directions(self, asked: np.ndarray) -> np.ndarray:
         """Which columns of `basis` have no real curvature. A small one is real if it holds a little way off."""
         weak = self.spectrum < _NO_CURVATURE
-        for k in reversed(np.flatnonzero((~weak & (self.spectrum < _DOUBTFUL_CURVATURE))[asked].any(axis=0))):
-            tested = asked & ~weak[:, k] & (self.spectrum[:, k] < _DOUBTFUL_CURVATURE)
+        for k in reversed(np.flatnonzero((~weak & (self.spectrum < DOUBTFUL_CURVATURE))[asked].any(axis=0))):
+            tested = asked & ~weak[:, k] & (self.spectrum[:, k] < DOUBTFUL_CURVATURE)
             reach = np.maximum(
                 PROBE / np.sqrt(self.spectrum[:, k]), 10 * np.abs(self.slopes[:, k]) / self.spectrum[:, k]
             )

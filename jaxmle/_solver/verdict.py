@@ -7,12 +7,13 @@ import numpy as np
 
 from .newton import ENDLESS, PROBE, at_rounding
 from .outcome import Cause, Doubts, Summit, Verdict, assign, select
-from .probes import Evaluate, Site
+from .probes import DOUBTFUL_CURVATURE, Evaluate, Site, times
 
 # (which fits, their starts, the coordinates to hold still, the steps already taken) -> where they end
 Climb = Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray], Summit]
 
 _ROUNDS = 8
+_STRIDES = 30  # along a valley, each doubling the way
 _COLLAPSE = 15  # on a log scale
 
 
@@ -45,43 +46,76 @@ def settle(evaluate: Evaluate, climb: Climb | None, summit: Summit, start: np.nd
         assign(verdict, which[kept], select(latest, kept))
         onward[~kept] = np.nan
     if climb is not None:
-        _follow_curves(climb, verdict, start, kinds)
+        _follow_curves(evaluate, climb, verdict, start, kinds)
     return verdict
 
 
-def _follow_curves(climb: Climb, verdict: Verdict, start: np.ndarray, kinds: Kinds) -> None:
-    """A way to a limit that is curved looks like a ridge. Hold one coordinate back, then ahead, and climb.
+def _follow_curves(evaluate: Evaluate, climb: Climb, verdict: Verdict, start: np.ndarray, kinds: Kinds) -> None:
+    """A curved way to a limit looks like a ridge, or slows the climb to a crawl. Hold one coordinate, and climb.
 
     Along a ridge nothing is lost by going back. Toward a limit something is, and nothing by going on.
     """
     assert verdict.doubts is not None
-    which = np.flatnonzero(verdict.cause == Cause.FLAT)
-    summit, doubts = select(verdict.summit, which), select(verdict.doubts, which)
-    way = summit.point - start[which]
-    unit, loading = (np.linalg.norm(each, axis=-1) for each in (doubts.basis, doubts.weak))
+    valley = _valley(verdict)
+    which = np.flatnonzero((verdict.cause == Cause.FLAT) | valley.any(axis=1))
+    summit, doubts, valley = select(verdict.summit, which), select(verdict.doubts, which), valley[which]
+    way, weak = summit.point - start[which], doubts.weak + doubts.basis * valley[:, None]
+    crawled = verdict.cause[which] != Cause.FLAT
+    unit, loading = (np.linalg.norm(each, axis=-1) for each in (doubts.basis, weak))
     held = np.arange(way.shape[1]) == (np.abs(way) * loading / unit**2).argmax(axis=1, keepdims=True)
     noise = 1e-6 + 1e-11 * np.abs(summit.count * summit.value)
 
-    def climbed(asked: np.ndarray, starts: np.ndarray) -> tuple[Summit, np.ndarray]:
+    def climbed(asked: np.ndarray, starts: np.ndarray, before: Summit) -> tuple[Summit, np.ndarray]:
         found = climb(which[asked], starts[asked], held[asked], 0 * summit.steps[asked])
-        return found, (found.value - summit.value[asked]) * found.count / noise[asked]
+        return found, (found.value - before.value[asked]) * found.count
 
-    asked = (way * held * loading).any(axis=1)
+    asked, most = (way * held * loading).any(axis=1), np.zeros_like(noise)
     if asked.any():
-        behind, lost = climbed(asked, start[which])
+        behind, lost = climbed(asked, start[which], summit)
         # Surplus parameters can lose by going back too, but then the others end on a ridge or at a limit.
         size = np.where(kinds.unitless, 1.0, np.abs(behind.point) + np.abs(start[which][asked]))
         curvature = behind.count[:, None] * np.diagonal(behind.hessian, axis1=1, axis2=2)
         faded = (curvature < 1e-6 * behind.peak * behind.count[:, None]) & (curvature * size**2 < 1e-6)
-        asked[asked] = np.isfinite(lost) & (lost > 1) & behind.done & ~(faded & ~held[asked]).any(axis=1)
-    if asked.any():
-        step = 0.3 * np.where(kinds.unitless, np.sign(way), way)
-        ahead, lost = climbed(asked, summit.point + step * held)
-        drift = ahead.point - summit.point[asked]
-        drift *= np.abs(drift) > 0.05 * np.where(kinds.unitless, 1.0, np.abs(summit.point[asked]))
-        fits, drift = which[asked][lost < 1], drift[lost < 1]
-        verdict.cause[fits] = _kind_of_limit(drift, kinds)
-        verdict.doubts.drift[fits], verdict.doubts.flat[fits] = drift, 0.0
+        most[asked] = np.minimum(1e-3 * lost, 0.1)
+        asked[asked] = np.isfinite(lost) & (lost > noise[asked]) & behind.done & ~(faded & ~held[asked]).any(axis=1)
+
+    # A crawl may have stopped short of a maximum, so it is taken on until the gains are lost in rounding.
+    last, limited = Summit(*map(np.array, summit)), np.zeros_like(asked)
+    for _ in range(_STRIDES):
+        if not asked.any():
+            break
+        step = np.where(crawled, 1.0, 0.3)[:, None] * np.where(kinds.unitless, np.sign(way), last.point - start[which])
+        ahead, lost = climbed(asked, last.point + step * held, last)
+        assign(last, asked, ahead)
+        blur, slow = 1e-3 * noise[asked] + _rounding(_among(evaluate, which[asked]), ahead), crawled[asked]
+        slight = ahead.done & (blur + (summit.value[asked] - ahead.value) * ahead.count < most[asked])
+        limited[asked] = (lost < blur) & (~slow | (slight & (lost > -blur)))
+        asked[asked] = slow & slight & (lost <= -blur)
+    drift = last.point - summit.point
+    drift *= np.abs(drift) > 0.05 * np.where(kinds.unitless, 1.0, np.abs(summit.point))
+    fits, drift = which[limited], drift[limited]
+    verdict.cause[fits] = _kind_of_limit(drift, kinds)
+    verdict.doubts.drift[fits], verdict.doubts.flat[fits], verdict.doubts.weak[fits] = drift, 0.0, weak[limited]
+    verdict.root[fits] *= ~valley[limited, None]
+
+
+def _valley(verdict: Verdict) -> np.ndarray:
+    """Where a climb gave out on the floor of a narrow valley, the columns of the basis that run along it."""
+    summit, doubts = verdict.summit, verdict.doubts
+    assert doubts is not None
+    curvature = summit.count[:, None] * np.vecdot(doubts.basis.mT, doubts.basis.mT @ summit.hessian)
+    along = np.asarray(~verdict.root.any(axis=1))
+    along[:, 0] |= curvature[:, 0] < DOUBTFUL_CURVATURE
+    off = np.linalg.norm(times(verdict.root.mT, summit.gradient) * ~along, axis=1) * np.sqrt(summit.count)
+    gave_out = np.isin(verdict.cause, [Cause.STALLED, Cause.OUT_OF_STEPS]) & ~doubts.named.any(axis=1)
+    return along & (gave_out & (off < 0.05))[:, None]
+
+
+def _rounding(evaluate: Evaluate, summit: Summit) -> np.ndarray:
+    """How far rounding may move the log-likelihood, from its scatter over moves too short to matter."""
+    every = np.arange(len(summit.point))
+    values = [evaluate(every, summit.point * (1 + 1e-13 * k), "value")[0] for k in range(1, 7)]
+    return 3 * summit.count * np.ptp([summit.value, *values], axis=0)
 
 
 def _kind_of_limit(drift: np.ndarray, kinds: Kinds) -> np.ndarray:
@@ -123,7 +157,8 @@ def _judge(
         move += site.uphill(cause == Cause.FLAT, site.basis * weak[:, None])
 
     firm = level & ~loose
-    sound = site.agrees(firm, hessian, root, [PROBE, 100 * PROBE, PROBE / 100]) | (firm & held.all(axis=1))
+    reaches = [PROBE, 100 * PROBE, PROBE / 100, 1000 * PROBE]  # long ones outrun rounding, short ones stay off kinks
+    sound = site.agrees(firm, hessian, root, reaches) | (firm & held.all(axis=1))
     cause[firm] = np.where(sound, Cause.MAXIMUM, Cause.ROUGH)[firm]
     if (suspect := firm & ~sound & ~held.any(axis=1)).any():
         other_hessian, other_root = site.differenced(suspect, root)
