@@ -101,6 +101,22 @@ def filled(shape: tuple[int, ...], value: Any, dtype: Any = float) -> np.ndarray
     return array
 
 
+def long_product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """`left @ right` over many rows, while other threads run.
+
+    NumPy holds Python's lock for a product of up to 500 entries, however long it takes, so this
+    stacks enough partial products. `np.dot` lets go of the lock, but copies a column-major span.
+    """
+    entries, count = len(left) * right.shape[1], len(right)
+    if entries > 500 or entries * count < 50_000:
+        return left @ right
+    pieces = 500 // entries + 1
+    even = count - count % pieces
+    stacked = left[:, :even].reshape(len(left), pieces, -1).swapaxes(0, 1)
+    total = (stacked @ right[:even].reshape(pieces, -1, right.shape[1])).sum(axis=0)
+    return total + left[:, even:] @ right[even:] if even < count else total
+
+
 def add_up(task: Callable[[Item], Sequence[Any]], items: Sequence[Item], workers: int = CORES) -> list[Any]:
     """Sum the tuples that `task` returns, always in the same order, so that results repeat exactly."""
     if len(items) == 1:

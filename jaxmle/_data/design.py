@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from .._threads import add_up, in_spans
+from .._threads import add_up, in_spans, long_product
 
 _CACHED_NUMBERS = 1 << 16  # a scaled copy of this size is still in cache when BLAS reads it
 _SMALL_PRODUCT = 1_000_000  # multiplications, up to which OpenBLAS skips packing
@@ -88,7 +88,7 @@ class Design:
 
     def weigh(self, weights: np.ndarray) -> np.ndarray:
         """(k, rows) weights to (k, width) weighted column sums."""
-        sums = weights @ self.matrix
+        sums = long_product(weights, self.matrix)
         return np.concatenate([weights.sum(axis=1, keepdims=True), sums], axis=1) if self.intercept else sums
 
     def gram(self, weights: np.ndarray, other: "Design") -> np.ndarray:
@@ -115,7 +115,7 @@ def _weighted_product(left: np.ndarray, weights: np.ndarray, right: np.ndarray) 
     for start in range(0, len(left), step):
         rows = slice(start, start + step)
         scaled = left[rows] * scale[rows, None]
-        total += scaled.T @ (scaled if sign else right[rows])
+        total += long_product(scaled.T, scaled if sign else right[rows])
     return -total if sign < 0 else total
 
 
@@ -190,7 +190,7 @@ def _whitened(design: Design, loose: np.ndarray) -> tuple[Design, np.ndarray | N
         def task(rows: Any) -> list[np.ndarray]:
             part = design.take(rows).dense()
             part = part if transform is None else part @ transform
-            return [part.T @ part / count]
+            return [np.dot(part.T, part) / count]
 
         return add_up(task, parts)[0]
 

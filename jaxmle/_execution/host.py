@@ -1,6 +1,7 @@
 """Sums over the rows on the CPU: JAX differentiates blocks, BLAS does the designs, and threads share them."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -39,8 +40,10 @@ class HostSums:
         width = sum(design.cost for design in whole.designs)
         spans = -(-count * (width + 1) // max(_SPAN_NUMBERS, 4 * problem.layout.size**2))
         spans = -(-spans // CORES) * CORES if self.large else spans
-        step = -(-count // (spans * self._size)) * self._size
-        self._spans = [self._span(whole, start, min(start + step, count)) for start in range(0, count, step)]
+        # Whole blocks, shared out evenly, so that no thread waits for another.
+        edges = sorted({round(at * count / (spans * self._size)) * self._size for at in range(spans)} | {count})
+        edges = edges[: edges.index(count) + 1]
+        self._spans = [self._span(whole, start, end) for start, end in itertools.pairwise(edges)]
         self._workers = CORES if self.large or count * (width + self._kernel.shared) ** 2 > 1e7 else 1
         if hoists and self.large and self._kernel.hoisted:
             self._hoist(self._kernel.hoisted[1])

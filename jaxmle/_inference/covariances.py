@@ -56,7 +56,7 @@ def inverse_root(root: np.ndarray, information: np.ndarray) -> np.ndarray:
 def cluster_sums(scores: Scores, codes: np.ndarray, step: int) -> Any:
     """The sum of the scores in each cluster, some clusters at a time."""
     order, open_sum = np.argsort(codes, kind="stable"), 0.0
-    codes = np.append(codes[order], -1)
+    codes = np.append(codes[order].astype(np.intp), -1)
     for start in range(0, len(order), step):
         end = min(start + step, len(order))
         firsts = np.flatnonzero(np.diff(codes[start:end], prepend=-1))
