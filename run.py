@@ -1,6 +1,6 @@
 """Set up a virtual environment in the checkout, and run an example, the tests or the linters in it.
 
-Needs only Python 3.11 or later. The first run installs the dependencies; later ones reuse them.
+Needs only Python 3.14 or later. The first run installs the dependencies; later ones reuse them.
 """
 
 import argparse
@@ -54,8 +54,8 @@ def main() -> int:
     parser.add_argument("task", choices=EXTRAS)
     parser.add_argument("rest", nargs=argparse.REMAINDER, help="an example's name (default: logistic), or for pytest")
     args = parser.parse_args()
-    if sys.version_info < (3, 11):  # noqa: UP036
-        sys.exit(f"jaxmle needs Python 3.11 or later, and this is {sys.version.split()[0]}.")
+    if sys.version_info < (3, 14):
+        sys.exit(f"jaxmle needs Python 3.14 or later, and this is {sys.version.split()[0]}.")
     examples = {path.stem: path for path in sorted((ROOT / "examples").glob("*.py"))}
     name = Path(args.rest[0]).stem if args.task == "example" and args.rest else "logistic"
     if name not in examples:

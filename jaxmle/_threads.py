@@ -6,14 +6,11 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
 from threadpoolctl import ThreadpoolController
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
@@ -53,7 +50,7 @@ def serial_blas() -> Iterator[None]:
                 limit.restore_original_limits()
 
 
-def _together(work: Callable[[int, threading.Event], Result], workers: int) -> list[Result]:
+def _together[Result](work: Callable[[int, threading.Event], Result], workers: int) -> list[Result]:
     """Run `work` once per worker. The caller is one of them, so Ctrl-C lands at once and stops the rest."""
     stop = threading.Event()
 
@@ -73,7 +70,7 @@ def _together(work: Callable[[int, threading.Event], Result], workers: int) -> l
         wait(others)
 
 
-def for_each(task: Callable[[Item, int], None], items: Sequence[Item], workers: int = CORES) -> None:
+def for_each[Item](task: Callable[[Item, int], None], items: Sequence[Item], workers: int = CORES) -> None:
     """Call `task(item, worker)` on every item; each worker takes the next one when it is free."""
     queue = iter(items)
 
@@ -117,7 +114,7 @@ def long_product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     return total + left[:, even:] @ right[even:] if even < count else total
 
 
-def add_up(task: Callable[[Item], Sequence[Any]], items: Sequence[Item], workers: int = CORES) -> list[Any]:
+def add_up[Item](task: Callable[[Item], Sequence[Any]], items: Sequence[Item], workers: int = CORES) -> list[Any]:
     """Sum the tuples that `task` returns, always in the same order, so that results repeat exactly."""
     if len(items) == 1:
         return list(task(items[0]))

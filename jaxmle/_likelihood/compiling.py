@@ -4,19 +4,17 @@ import functools
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
-
-Kept = TypeVar("Kept")
 
 _KEPT = 128
 _kept: OrderedDict[Hashable, Any] = OrderedDict()
 _lock = threading.RLock()
 
 
-def remembered(key: Hashable, make: Callable[[], Kept]) -> Kept:
+def remembered[Kept](key: Hashable, make: Callable[[], Kept]) -> Kept:
     """`make()`, once per key. Only the latest are kept, so a long session does not grow."""
     with _lock:
         if key not in _kept:
