@@ -11,6 +11,7 @@ from scipy import stats
 from scipy.special import expit
 
 import jaxmle
+from jaxmle._threads import long_product
 
 LARGE = 40_001
 
@@ -29,6 +30,13 @@ def test_every_row_counts_once(rng, count):
     assert_allclose([fit.params["rate"], fit.se["rate"] ** 2], [y.mean(), y.mean() / count], rtol=1e-7)
     assert_allclose(fit.loglik, stats.poisson.logpmf(y, y.mean()).sum(), rtol=1e-11)
     assert_allclose(fit.cov("sandwich"), y.var() / count, rtol=1e-7)
+
+
+@pytest.mark.parametrize("layout", "CF")
+@pytest.mark.parametrize("shape", [(1, 60_001, 1), (1, 4600, 11), (22, 700, 22), (1, 101, 500), (2, 60_000, 0)])
+def test_a_long_product_is_the_plain_one(rng, shape, layout):
+    left, right = rng.normal(size=shape[:2]), np.asarray(rng.normal(size=(shape[1] + 5, shape[2])), order=layout)[5:]
+    assert_allclose(long_product(left, right), left @ right, rtol=0, atol=1e-10)
 
 
 @pytest.mark.parametrize("order", ["shuffled", "by response", "by predictor"])
