@@ -168,7 +168,7 @@ def _from_array(values: Any, name: Any) -> Column:
         return array
     if array.dtype.kind == "c":
         raise ValueError(f"{listing([name])} is complex. Pass its real and imaginary parts as two columns.")
-    if array.dtype == object:
+    if array.dtype == object and not isinstance(next(array.flat, None), str):  # text is slow to scan
         absent = pd.isna(array)
         kind = pd.api.types.infer_dtype(array[~absent])
         if kind in _NUMBERS:
