@@ -37,7 +37,7 @@ def find_groups(table: Table, sources: list[Any], missing: str) -> tuple[pd.Inde
     joint = np.zeros(known.sum(), np.intp)
     for code, level in zip(codes, levels, strict=True):
         joint = pd.factorize(joint * len(level) + code[known], sort=True)[0]
-    places, example = np.full(len(known), -1), np.zeros(joint.max(initial=-1) + 1, np.intp)
+    places, example = np.full(known.size, -1), np.zeros(joint.max(initial=-1) + 1, np.intp)
     places[known], example[joint] = joint, np.flatnonzero(known)
     return pd.MultiIndex(levels, [code[example] for code in codes], names=sources), places
 
