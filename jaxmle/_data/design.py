@@ -190,7 +190,7 @@ def _whitened(design: Design, loose: np.ndarray) -> tuple[Design, np.ndarray | N
         def task(rows: Any) -> list[np.ndarray]:
             part = design.take(rows).dense()
             part = part if transform is None else part @ transform
-            return [np.dot(part.T, part) / count]
+            return [long_product(part.T, part) / count]
 
         return add_up(task, parts)[0]
 

@@ -70,4 +70,5 @@ def _surely_finite(array: np.ndarray) -> bool:
         return bool(np.isfinite(array.sum()))
     flat = array.ravel(order="K")
     spans = [flat[start : start + _SPAN] for start in range(0, flat.size, _SPAN)]
+    # Unlike `@`, `np.dot` lets other threads run.
     return bool(np.isfinite(add_up(lambda span: [np.dot(span, span)], spans)[0]))

@@ -41,8 +41,8 @@ class HostSums:
         spans = -(-count * (width + 1) // max(_SPAN_NUMBERS, 4 * problem.layout.size**2))
         spans = -(-spans // CORES) * CORES if self.large else spans
         # Whole blocks, shared out evenly, so that no thread waits for another.
-        edges = sorted({round(at * count / (spans * self._size)) * self._size for at in range(spans)} | {count})
-        edges = edges[: edges.index(count) + 1]
+        starts = (round(at * count / (spans * self._size)) * self._size for at in range(spans))
+        edges = [*sorted({start for start in starts if start < count}), count]
         self._spans = [self._span(whole, start, end) for start, end in itertools.pairwise(edges)]
         self._workers = CORES if self.large or count * (width + self._kernel.shared) ** 2 > 1e7 else 1
         if hoists and self.large and self._kernel.hoisted:
