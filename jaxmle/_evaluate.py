@@ -10,14 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from ._data.roles import DataOptions
-from ._execution.device import as_arrays, by_columns
-from ._execution.host import HostSums
+from ._data.traced import is_traced
+from ._execution.host import sums_of
+from ._execution.traced import inputs_of, laid_out, skeleton_of, total_sums
 from ._inference.reported_scale import score_and_information
+from ._likelihood.joint import Joint, JointProblem
 from ._likelihood.kernel import Order
 from ._likelihood.parameters import Part, checked_value
-from ._likelihood.sums import traced_sums
+from ._model import Model
 from ._setup import set_up
-from ._threads import numerics, serial_blas
+from ._threads import numerics, require_float64, serial_blas
 from ._wording import choices, listing
 
 
@@ -66,8 +68,8 @@ class Likelihood:
         return self._at(params, "hessian")[2]
 
     @functools.cached_property
-    def _sums(self) -> HostSums:
-        return HostSums(self._problem)
+    def _sums(self) -> Any:
+        return sums_of(self._problem)
 
     def _at(self, params: Mapping[str, Any], order: Order) -> Sequence[Any]:
         if not hasattr(params, "keys"):
@@ -75,31 +77,26 @@ class Likelihood:
                 f"The parameters must be a dict, like `Fit.params` or with the keys {listing(self.names)}."
             )
         params = dict(params)
-        traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(params))
-        if traced and not jax.enable_x64.value:
-            raise ValueError(
-                "JAX is tracing these parameters in float32, which has already rounded them. "
-                "Apply jit, vmap or grad inside `with jax.enable_x64(True):`."
-            )
+        traced = is_traced(params)
+        require_float64(jax.enable_x64.value or not traced)
+        if order == "hessian":
+            self._layout.require_dense("The information")
         problem, layout = self._problem, self._layout
         with numerics(), serial_blas():
             values = self._values(params, traced)
             point = layout.expand(layout.point(values.get, xp=jnp if traced else np)[layout.free])
             if traced:
-                block = by_columns(layout.terms, jax.tree.map(jnp.asarray, as_arrays(problem)))
-                sums = layout.restrict(
-                    traced_sums(problem.kernel, layout.terms, order, point, block, problem.constants)
-                )
+                skeleton, inputs = skeleton_of(problem), jax.tree.map(jnp.asarray, inputs_of(problem))
+                sums = total_sums(skeleton, laid_out(skeleton, inputs), order, point[layout.free])
             else:
                 sums = self._sums(point[layout.free], order)
                 if np.isfinite(sums[0]) and not np.isfinite(sums[-1]).all():
-                    sums = HostSums(problem.replace(kernel=problem.kernel.variant(forward=True)))(
+                    sums = sums_of(problem.replace(kernel=problem.kernel.variant(forward=True)))(
                         point[layout.free], order
                     )
             if order == "value":
                 return sums
-            hessian = sums[2] if order == "hessian" else np.zeros((len(layout.free),) * 2)
-            return [sums[0], *score_and_information(layout, point, sums[1], hessian)]
+            return [sums[0], *score_and_information(layout, point, *sums[1:])]
 
     def _values(self, params: dict[str, Any], traced: bool) -> dict[Part, Any]:
         layout, xp = self._layout, jnp if traced else np
@@ -130,6 +127,23 @@ class Likelihood:
                     )
                 values[part] = value
         return values
+
+
+def joint(parts: Mapping[Any, Any]) -> Joint:
+    """The sum of several log-likelihoods, which share every estimate that has the same flat name.
+
+    Args:
+        parts: {label: a `Likelihood`, or a function of the params dict such as a constraint}. What a `Likelihood`
+            holds fixed is fixed in that part alone. Parameters that only functions read go in `fit`'s `params`.
+    """
+    if not (isinstance(parts, Mapping) and parts):
+        raise ValueError('`joint` takes a dict, such as {"signal": jaxmle.Likelihood(...), "constraint": function}.')
+    for label, part in parts.items():
+        if isinstance(part, Model) or not (callable(part) or isinstance(part, Likelihood)):
+            raise ValueError(f"{listing([label])} must be a Likelihood or a function of the params dict, not {part!r}.")
+        if isinstance(part, Likelihood) and isinstance(part._problem, JointProblem):
+            raise ValueError(f"{listing([label])} is a joint likelihood itself. Put its parts in this dict instead.")
+    return Joint({label: part._problem if isinstance(part, Likelihood) else part for label, part in parts.items()})
 
 
 def _from_entries(part: Part, params: Mapping[str, Any], xp: Any) -> Any:

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ._data.roles import DataOptions
-from ._execution.fitted import Fitted
+from ._execution.lean_fitted import fitted_of
 from ._execution.penalties import penalized
+from ._execution.refining import solve_refined
 from ._execution.settings import Settings
-from ._execution.single import solve
 from ._results.fit import Fit
 from ._results.messages import FitWarning
 from ._setup import set_up
@@ -34,6 +34,7 @@ def fit(
     penalty: Any = None,
     optimizer: Any = None,
     max_steps: int | None = None,
+    batch_size: int | None = None,
     starts: int | Sequence[Mapping[str, Any]] | None = None,
     seed: int = 0,
     device: Any = None,
@@ -43,7 +44,7 @@ def fit(
 
     Args:
         model: A registered name, a `Model`, or the log-density of one row as a plain function. Without
-            `data`, a function from the dict of parameters to the whole log-likelihood.
+            `data`, a function from the dict of parameters to the whole log-likelihood, or a `joint`.
         data: The response as an array or series, a mapping of arrays, or a pandas, polars or pyarrow table.
             Axis 0 counts rows.
         predictors: A formula or a matrix for the first parameter, or {parameter: formula or matrix}.
@@ -60,9 +61,11 @@ def fit(
         penalty: A function of the params dict to subtract from the log-likelihood, such as a ridge; or "firth".
         optimizer: Any optax optimizer, in place of Newton's method. It minimizes minus the mean log-likelihood.
         max_steps: The limit on steps: by default 1,000, or 20,000 with an `optimizer`.
+        batch_size: How many rows (or groups) each step of the `optimizer` sees, shuffled by `seed`. Without an
+            `optimizer`, Adam steers on such minibatches, and the default method finishes.
         starts: Several starts, of which the best maximum is kept: a list of dicts like `params`, or how many
             to try, of which all but the usual one are random.
-        seed: For the random starts.
+        seed: For random starts and minibatches.
         device: "cpu", "gpu", a JAX device or a list of them. By default, a GPU for large fits if JAX has one.
         progress: Whether to show progress after two seconds. By default, on a terminal or in a notebook.
 
@@ -75,10 +78,10 @@ def fit(
     if nobs is not None and not (isinstance(nobs, numbers.Real) and nobs > 0):
         raise ValueError(f"`nobs` must be a positive number, not {nobs!r}.")
     options = DataOptions(predictors, intercept, response, columns, freq_weights, sampling_weights, offset, missing)
-    settings = Settings(optimizer, max_steps, starts, seed, device, progress)
+    settings = Settings(optimizer, max_steps, starts, seed, device, progress, batch_size)
     with numerics(), serial_blas():
         problem = penalized(set_up(model, data, options, params, fixed), penalty, settings)
-        result = Fit(Fitted(problem, solve(problem, settings), settings), nobs)
+        result = Fit(fitted_of(*solve_refined(problem, settings), settings), nobs)
     if not result.converged:
         warnings.warn(result.message, FitWarning, stacklevel=2)
     return result

@@ -9,6 +9,7 @@ import pandas as pd
 
 from ._data.faults import Fault
 from ._data.groups import arrange, find_groups, group_sources
+from ._data.members import within_fits
 from ._data.roles import DataOptions, Roles, assign_roles
 from ._data.rows import Recipe, Rows, read_rows
 from ._data.stacks import find_stack, read_stack
@@ -18,10 +19,11 @@ from ._execution.packing import Grouped, Source, Stacked
 from ._execution.penalties import penalized
 from ._execution.settings import Settings
 from ._execution.several_starts import best_of_starts
+from ._likelihood.binding import bind
 from ._likelihood.density import row_shapes
 from ._likelihood.parameters import as_model
 from ._likelihood.per_fit import bind_with_starts
-from ._likelihood.problem import Problem, bind
+from ._likelihood.problem import Problem
 from ._likelihood.starts import given_start
 from ._model import get_model
 from ._results.fits import Fits
@@ -111,7 +113,7 @@ class _Reader:
             return self._grouped(table, roles, *find_groups(table, sources, self._options.missing))
         stack = find_stack(self._model, data, shared, self._options)
         keys = pd.RangeIndex(stack.fits, name="fit")
-        if stack.needs_long_form:
+        if stack.needs_long_form or self._model.grouping:
             places = np.repeat(np.arange(stack.fits), stack.rows)
             return self._grouped(stack.long_form(), stack.roles, keys, places, stack.rows)
         arrays, common, rows, recipe = read_stack(self._model, stack, self._options)
@@ -123,8 +125,16 @@ class _Reader:
         rows, recipe = read_rows(self._model, table, roles, self._options, faults.append)
         if len(places) != recipe.total:
             raise ValueError(f"`by` has {len(places):,} labels, but the data have {recipe.total:,} rows.")
+        if self._model.grouping is not None:
+            if rows.sampling is not None:
+                raise ValueError("With a grouped model, `fit_many` takes no sampling weights. Use `fit` on each.")
+            rows, recipe = within_fits(rows, recipe, places)
         problem, starts = self._bound(rows, recipe, len(keys))
-        return Grouped(problem.replace(table=table), arrange(rows, places, len(keys), faults), stride), keys, starts
+        return (
+            Grouped(problem.replace(table=table), arrange(rows.positions, places, len(keys), faults), stride),
+            keys,
+            starts,
+        )
 
     def _bound(self, rows: Rows, recipe: Recipe, fits: int) -> tuple[Problem, dict[str, np.ndarray]]:
         def with_params(params: Mapping[str, Any]) -> Problem:

@@ -62,6 +62,20 @@ class Support:
     test: Rule
 
 
+# What a grouped function may ask for besides data and parameters.
+GROUP_ARGUMENTS = ("mask", "freq_weights", "by_row")
+
+
+@dataclass(frozen=True, eq=False)
+class Grouping:
+    """Which rows depend on each other. If they do so only through a latent effect, `rows` is a row's model given it."""
+
+    by: Any
+    order: Any = None
+    rows: "Model | None" = None
+    effect: Rule | None = None  # of a group: its likeliest standardized effect, and the spread around that
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
     """A log-density with its parameters' spaces. Make one with `jaxmle.model`.
@@ -90,6 +104,9 @@ class Model:
         infinite: The data arguments that may hold infinite values.
         self_contained: A promise that `logpdf` and the rules read nothing that can change, such as a global
             variable. They are then traced once, not at every use, which saves a few milliseconds.
+        refined: Where `logpdf` is a numerical approximation, returns a more exact model. `fit` checks its
+            result against that one, and moves on to it if they differ.
+        grouping: Set by `grouped`.
     """
 
     logpdf: Rule
@@ -108,6 +125,8 @@ class Model:
     sort_by: Rule | None = None
     infinite: tuple[str, ...] = ()
     self_contained: bool = False
+    refined: "Callable[[], Model] | None" = None
+    grouping: Grouping | None = None
 
     def __post_init__(self) -> None:
         if self.labels not in (None, "binary", "unordered", "ordered"):
@@ -134,7 +153,7 @@ class Model:
     @functools.cached_property
     def data_arguments(self) -> dict[str, bool]:
         """The arguments that are data, the response first, and whether each is required."""
-        parameters = {*self.spaces, *self.link_args}
+        parameters = {*self.spaces, *self.link_args, *(GROUP_ARGUMENTS if self.grouping else ())}
         return {name: required for name, required in self.arguments.items() if name not in parameters}
 
     def replace(self, **changes: Any) -> "Model":
@@ -149,6 +168,14 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<Model {self.name}({', '.join(self.data_arguments)} | {', '.join(self.spaces)})>"
+
+
+@dataclass(frozen=True)
+class Pending:
+    """A combinator of a plain function, whose parameters only `params` will tell."""
+
+    combine: Callable[[Model], Model]
+    function: Any
 
 
 _OPTIONS = [field.name for field in dataclasses.fields(Model)][2:]

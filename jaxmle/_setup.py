@@ -6,10 +6,12 @@ from typing import Any
 from ._data.roles import DataOptions, assign_roles
 from ._data.rows import Recipe, Rows, read_rows
 from ._data.table import Table, is_table
+from ._likelihood.binding import bind, whole_data_model
 from ._likelihood.density import row_shapes
+from ._likelihood.joint import Joint, bind_joint
 from ._likelihood.parameters import as_model, require_dicts, whole_parameters
-from ._likelihood.problem import Problem, bind, whole_data_model
-from ._model import Model
+from ._likelihood.problem import Problem
+from ._model import Model, Pending
 from ._wording import choices, listing
 
 
@@ -18,6 +20,8 @@ def set_up(
 ) -> Problem:
     if data is None:
         return _without_data(model, options, params, fixed)
+    if isinstance(model, Joint):
+        raise ValueError("A joint likelihood takes no `data`: each of its parts has its own.")
     model = as_model(model, params, fixed)
     table = Table(data if is_table(data) else None)
     rows, recipe = read_rows(model, table, assign_roles(model, data, options, table), options)
@@ -28,7 +32,7 @@ def _without_data(
     model: Any, options: DataOptions, params: Mapping[str, Any] | None, fixed: Mapping[str, Any] | None
 ) -> Problem:
     require_dicts(params, fixed)
-    if isinstance(model, str) or (isinstance(model, Model) and model.data_arguments):
+    if isinstance(model, str | Pending) or (isinstance(model, Model) and model.data_arguments):
         model = as_model(model, params, fixed)
         raise ValueError(f"`{model.name}` needs `data`, for {listing(model.data_arguments)}.")
     given = [
@@ -36,6 +40,8 @@ def _without_data(
     ]
     if given:
         raise ValueError(f"{listing(given)} cannot be used without `data`.")
+    if isinstance(model, Joint):
+        return bind_joint(model, params, fixed)
     if not isinstance(model, Model):
         if not isinstance(params, Mapping) or not params:
             raise ValueError('A log-likelihood needs `params`, such as {"mu": 0.0, "sigma": jaxmle.positive()}.')

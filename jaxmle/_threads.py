@@ -36,6 +36,14 @@ def numerics() -> Iterator[None]:
         yield
 
 
+def require_float64(is_on: bool) -> None:
+    if not is_on:
+        raise ValueError(
+            "JAX is tracing these values in float32, which has already rounded them. "
+            "Apply jit, vmap or grad inside `with jax.enable_x64(True):`."
+        )
+
+
 @contextmanager
 def serial_blas() -> Iterator[None]:
     """The limit is process-wide, so the first call in sets it and the last one out restores it."""

@@ -8,11 +8,9 @@ from shared_cases import SHARED, cases
 import jaxmle
 
 
-def is_supported(case):
-    return not {"group"} & set(case.get("options", {}))
-
-
 def model_of(name, options):
+    if "group" in options:
+        return jaxmle.random_intercept(name, options["group"], points=1)
     if name == "normal_mixture":
         return jaxmle.mixture("normal", options["components"])
     if "event" in options or "left_censored_at" in options:
@@ -40,7 +38,7 @@ def fit_case(case):
     )
 
 
-@pytest.mark.parametrize("case", cases("reference/cases.json", is_supported))
+@pytest.mark.parametrize("case", cases("reference/cases.json"))
 def test_reference_case(case):
     fit, expected = fit_case(case), case["expected"]
     table, se = fit.table(), pd.Series(expected["se"])

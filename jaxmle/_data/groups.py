@@ -1,4 +1,4 @@
-"""The groups of a table, each of which gets a fit."""
+"""The groups of a table: those that each get a fit, and those whose rows depend on each other."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +8,6 @@ import pandas as pd
 
 from .._wording import listing
 from .faults import Fault, non_finite, refuse
-from .rows import Rows
 from .table import Table, column_names, is_frame
 
 
@@ -40,6 +39,28 @@ def find_groups(table: Table, sources: list[Any], missing: str) -> tuple[pd.Inde
     places, example = np.full(known.size, -1), np.zeros(joint.max(initial=-1) + 1, np.intp)
     places[known], example[joint] = joint, np.flatnonzero(known)
     return pd.MultiIndex(levels, [code[example] for code in codes], names=sources), places
+
+
+def one_group(count: int) -> tuple[pd.Index, np.ndarray]:
+    return pd.RangeIndex(1, name="group"), np.zeros(count, np.int16)
+
+
+def places_in_order(column: Any, name: Any) -> np.ndarray:
+    """Numbers that sort as the column's values do."""
+    if not isinstance(column, pd.Categorical):
+        if column.ndim != 1:
+            raise ValueError(f"{listing([name])} has shape {column.shape}, but `order` takes one value per row.")
+        return column
+    levels = column.categories
+    if levels.inferred_type != "string" or column.ordered or not levels.is_monotonic_increasing:
+        return column.codes
+    dates = pd.to_datetime(levels, format="ISO8601", errors="coerce", utc=True)
+    if dates.hasnans:
+        raise ValueError(
+            f"The order of the text in {listing([name])} is unknown. Convert it to numbers or dates, or declare it "
+            "with pd.Categorical(values, [first, ..., last], ordered=True)."
+        )
+    return np.asarray(dates.tz_localize(None))[column.codes]
 
 
 def cluster_codes(table: Table, cluster: Any, total: int, positions: np.ndarray | None) -> list[np.ndarray]:
@@ -111,8 +132,9 @@ class Groups:
         return None
 
 
-def arrange(rows: Rows, places: np.ndarray, count: int, faults: list[Fault]) -> Groups:
-    used = places if rows.positions is None else places[rows.positions]
+def arrange(positions: np.ndarray | None, places: np.ndarray, count: int, faults: list[Fault]) -> Groups:
+    """`positions` are those of the rows in use."""
+    used = places if positions is None else places[positions]
     # NumPy sorts 16-bit keys by radix, several times faster.
     order = np.argsort(used.astype(np.int16, copy=False) if count < 1 << 15 else used, kind="stable")
     edges = np.searchsorted(used, np.arange(-1, count, dtype=used.dtype), side="right", sorter=order)

@@ -11,7 +11,7 @@ from .._wording import listing
 from .faults import refuse
 from .matrix import MatrixCoding
 from .roles import by_parameter
-from .rows import Recipe, Rows, Screen, column_faults, design_faults, per_row
+from .rows import Recipe, Rows, Screen, column_faults, design_faults, per_row, with_groups
 from .table import Table, column_names, is_frame, is_table, numbers, widened
 
 
@@ -53,6 +53,14 @@ def read_new_rows(
         {name: per_row(screen.columns[source], source) for name, source in offsets.items()},
         positions=screen.positions,
     ), screen.total
+
+
+def read_new_groups(recipe: Recipe, new: Any, rows: Rows) -> tuple[Rows, pd.Index]:
+    """`rows` with the groups and the order that `new` gives them, and the groups' keys."""
+    table, roles = Table(new if is_table(new) else None), recipe.roles
+    if absent := [name for name in (*roles.groups, roles.order) if name is not None and name not in table]:
+        raise ValueError(f"Each new row needs its group: add the column {listing(absent)}, or pass effects=False.")
+    return with_groups(rows, roles, table if rows.positions is None else table.take(rows.positions))
 
 
 def _matrix_source(parameter: str, coding: MatrixCoding, new: Any, table: Table, alone: bool) -> Any:

@@ -9,6 +9,7 @@ import pandas as pd
 from .._model import Model
 from .._wording import choices, listing
 from .formula import Formula, parse
+from .groups import group_sources
 from .table import Table, column_names, is_frame, is_table
 
 
@@ -45,12 +46,14 @@ class Roles:
     frequencies: Any = None
     sampling: Any = None
     infinite: tuple[Any, ...] = ()  # columns that may hold infinite values
+    groups: tuple[Any, ...] = ()  # of a grouped model
+    order: Any = None
 
     @property
     def variables(self) -> list[Any]:
         """Every column in use."""
         sources = [*self.data.values(), *self.predictors.values(), *self.offsets.values()]
-        sources += [name for name in (self.frequencies, self.sampling) if name is not None]
+        sources += [name for name in (self.frequencies, self.sampling, *self.groups, self.order) if name is not None]
         return list(dict.fromkeys(name for each in sources for name in getattr(each, "variables", [each])))
 
 
@@ -77,6 +80,8 @@ def assign_roles(model: Model, data: Any, options: DataOptions, table: Table, re
         None if given is None else table.source(given, label)
         for given, label in [(options.freq_weights, "freq_weights"), (options.sampling_weights, "sampling_weights")]
     )
+    groups, order = _grouping_sources(model, table)
+
     responses = [sources[response]] if response in sources else []
     if options.response is not None:
         responses.append(table.source(options.response, response))
@@ -84,7 +89,17 @@ def assign_roles(model: Model, data: Any, options: DataOptions, table: Table, re
         responses.append(table.add(data, str(getattr(data, "name", None) or response)))
 
     others = list(model.data_arguments)[1:]
-    taken = {*sources.values(), *offsets.values(), *responses, *others, frequencies, sampling, *reserved}
+    taken = {
+        *sources.values(),
+        *offsets.values(),
+        *responses,
+        *others,
+        frequencies,
+        sampling,
+        *reserved,
+        *groups,
+        order,
+    }
     spare = [name for name in table.names if name not in taken]
     predictors = {
         name: predictor_source(given, table, spare) for name, given in by_parameter(options.predictors, model).items()
@@ -119,7 +134,14 @@ def assign_roles(model: Model, data: Any, options: DataOptions, table: Table, re
     finite = {argument: source for argument, source in data_roles.items() if argument not in model.infinite}
     must_be_finite = Roles(finite, predictors, offsets, frequencies, sampling).variables
     infinite = tuple(source for source in limits if source not in must_be_finite)
-    return Roles(data_roles, predictors, offsets, frequencies, sampling, infinite)
+    return Roles(data_roles, predictors, offsets, frequencies, sampling, infinite, groups, order)
+
+
+def _grouping_sources(model: Model, table: Table) -> tuple[tuple[Any, ...], Any]:
+    by, order = (None, None) if model.grouping is None else (model.grouping.by, model.grouping.order)
+    return () if by is None else tuple(group_sources(by, table)), None if order is None else table.source(
+        order, "order"
+    )
 
 
 def by_parameter(given: Any, model: Model) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from . import formula, matrix
 from .design import Design
 from .faults import Fault, Report, faults_where, non_finite, refuse
 from .formula import Formula, FormulaCoding
+from .groups import find_groups, one_group, places_in_order
 from .labels import encode, find_labels
 from .matrix import MatrixCoding, as_matrix, column_labels
 from .roles import DataOptions, Matrix, Roles
@@ -31,6 +32,8 @@ class Rows:
     frequencies: np.ndarray | None = None
     sampling: np.ndarray | None = None
     positions: np.ndarray | None = None  # in the user's table, if some of its rows are left out
+    groups: np.ndarray | None = None  # under a grouped model, each row's place among the recipe's `keys`
+    order: np.ndarray | None = None
 
     @property
     def weights(self) -> np.ndarray | None:
@@ -54,6 +57,7 @@ class Rows:
             None if self.frequencies is None else self.frequencies[index],
             None if self.sampling is None else self.sampling[index],
             self.position(index),
+            *(None if each is None else each[index] for each in (self.groups, self.order)),
         )
 
     def replace(self, **changes: Any) -> "Rows":
@@ -70,6 +74,7 @@ class Recipe:
     missing: str = "raise"
     total: int = 1  # rows in the user's table
     dropped: int = 0  # for missing values
+    keys: Any = None  # a grouped model's groups, as a pandas index
 
 
 class Screen:
@@ -167,10 +172,20 @@ def read_rows(
     )
     offsets = {name: per_row(columns[source], source) for name, source in roles.offsets.items()}
     rows = Rows(count, data, designs, offsets, frequencies, sampling, screen.positions)
+    rows, keys = (rows, None) if model.grouping is None else with_groups(rows, roles, Table(columns))
     kept = screen.remove(faults)
     return rows if kept is None else rows.take(kept), Recipe(
-        roles, codings, labels, options.missing, screen.total, screen.dropped
+        roles, codings, labels, options.missing, screen.total, screen.dropped, keys
     )
+
+
+def with_groups(rows: Rows, roles: Roles, table: Table) -> tuple[Rows, Any]:
+    """With the groups and the order that `table` gives these rows; and the groups' keys."""
+    keys, groups = find_groups(table, list(roles.groups), "raise") if roles.groups else one_group(rows.count)
+    for fault in () if roles.order is None else non_finite(table[roles.order], roles.order):
+        refuse(fault)
+    order = None if roles.order is None else places_in_order(table[roles.order], roles.order)
+    return rows.replace(groups=groups, order=order), keys
 
 
 def learn_design(

@@ -45,6 +45,11 @@ class Table:
         self._columns: dict[Hashable, Column] = {}
         self._indexed: tuple[Any, pd.Index] | None = None
 
+    @property
+    def index(self) -> pd.Index | None:
+        """Of the pandas columns that were read."""
+        return self._indexed and self._indexed[1]
+
     def __contains__(self, name: Any) -> bool:
         return name in self._columns or name in self.names
 

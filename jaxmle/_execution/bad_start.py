@@ -1,5 +1,7 @@
 """Faults that show at the start: look for a better one where that may help, or say what is wrong."""
 
+from typing import Any
+
 import numpy as np
 
 from .._likelihood.problem import Problem
@@ -52,10 +54,15 @@ def explain_bad_start(problem: Problem, free: np.ndarray) -> str:
     entries = layout.report(problem.in_user_units(free)[None])[0][0]
     values = {part.name: entries[layout.entries[part]].reshape(part.shape) for part in layout.moving}
     at = "at the start (" + ", ".join(f"{name} = {shown(value)}" for name, value in values.items()) + ")"
-    if not all(np.isfinite(each).all() for each in penalty_sums(problem, free, "hessian")):
+    if not all(
+        np.isfinite(each).all() for each in penalty_sums(problem, free, "score" if layout.is_large else "hessian")
+    ):
         return f"The penalty or one of its derivatives is not finite {at}. Start elsewhere, or make it smooth there."
-    fault = HostSums(problem, large=False).first_row(
-        problem.kernel.compiled_rows, free, lambda found: ~np.isfinite(found[0] + found[1].sum(axis=1))
+    fault = _first_fault(
+        problem,
+        free,
+        lambda kernel: kernel.compiled_values if layout.is_large else kernel.compiled_rows,
+        lambda found: ~np.isfinite(found[0] + found[1].sum(axis=1)),
     )
     kinks = (
         "The usual cause is sqrt, log, a power or a norm at 0, also inside jnp.where: make the input safe "
@@ -63,32 +70,33 @@ def explain_bad_start(problem: Problem, free: np.ndarray) -> str:
     )
     if fault is None:
         return f"The second derivatives of `{name}` are not finite {at}, though its gradient is. {kinks}"
-    row, (value, _) = fault
-    place = _place(problem, row)
+    place, (value, _) = fault
     if np.isfinite(value):
         return f"The gradient of `{name}` is not finite {at}{place}. {kinks}"
     return (
         f"The log-density `{name}` is not finite {at}: it is {value}{place}. If the model allows such data, "
         "pass starts in `params` at which they are possible, and declare each parameter's range, "
         "as in jaxmle.positive(1.0). Otherwise correct the data."
+        + " This model integrates numerically, and gives NaN if the integral is infinite or a peak too narrow to find."
+        * (problem.model.refined is not None)
     )
 
 
 def refuse_bad_indices(problem: Problem, free: np.ndarray) -> None:
-    if (check := problem.kernel.compiled_misindexed) is None:
-        return
-    if (fault := HostSums(problem, large=False).first_row(check, free, np.asarray)) is not None:
+    if (fault := _first_fault(problem, free, lambda kernel: kernel.compiled_misindexed, np.asarray)) is not None:
         raise ValueError(
             f"`{problem.model.name}` reads an array at an index that is negative or past its end"
-            f"{_place(problem, fault[0])}. Indices count from 0: subtract 1 from choices coded from 1, "
+            f"{fault[0]}. Indices count from 0: subtract 1 from choices coded from 1, "
             "and leave out rows where -1 means no answer."
         )
 
 
-def _place(problem: Problem, row: int) -> str:
-    sources = problem.recipe.roles.data
-    data = ", ".join(
-        f"{listing([sources[name] if isinstance(sources[name], str) else name])} is {shown(array[row])}"
-        for name, array in problem.rows.data.items()
-    )
-    return f" in row {problem.rows.position(row)}, where {data}" if data else ""
+def _first_fault(problem: Problem, free: np.ndarray, function: Any, test: Any) -> tuple[str, Any] | None:
+    """Where `test` first holds of the results of a row `function` of the kernel, and those."""
+    for piece in problem.plain_pieces:
+        own = piece.problem
+        if (compiled := function(own.kernel)) and (
+            fault := HostSums(own, large=False).first_row(compiled, piece.own(free), test)
+        ):
+            return ("" if own.label is None else f" in {listing([own.label])}") + own.place(fault[0]), fault[1]
+    return None

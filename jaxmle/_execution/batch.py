@@ -17,6 +17,7 @@ from . import profiles
 from .dispatch import Dispatcher
 from .fitted import Fitted
 from .landscape import Landscape, Scales
+from .lean_fitted import fitted_of
 from .outcomes import Outcomes
 from .own_designs import OwnDesigns
 from .packing import Source
@@ -109,7 +110,7 @@ class Batch:
                 and np.isfinite(outcomes.loglik[at])
             ):
                 raise ValueError(CHANGED)
-        return Fitted(problem, solved, settings)
+        return fitted_of(problem, solved, settings)
 
     def _chunks(self, fits: np.ndarray, whiten: bool = True) -> Iterator[_Some]:
         step = max(_CHUNK_NUMBERS // (8 * self.layout.size**2), 64)
@@ -121,7 +122,10 @@ class Batch:
     def _take_out_penalty(self) -> None:
         """As `with_penalty_apart`."""
         outcomes, is_firth = self.outcomes, self.problem.penalty is FIRTH
-        for some in self._chunks(np.flatnonzero(np.isfinite(outcomes.loglik)), is_firth):
+        finite = np.flatnonzero(np.isfinite(outcomes.loglik))
+        if self.problem.model.grouping and len(finite):
+            outcomes.loglik[finite] += self.problem.penalty.values(outcomes.points(self.layout, finite)[0])[:, 0]  # pyright: ignore
+        for some in self._chunks(finite[:0] if self.problem.model.grouping else finite, is_firth):
             outcomes.loglik[some.fits], _, hessian = some.sums("hessian")
             if is_firth:
                 outcomes.errors[some.fits] = 0 * outcomes.errors[some.fits] + some.errors(_root(-hessian)[0])
@@ -129,7 +133,7 @@ class Batch:
             outcomes.errors[fit] = np.linalg.norm(self.single(fit).entry_root(Errors()), axis=1)  # with centred scores
 
     def _split(self, wanted: Any) -> tuple[np.ndarray, list[int]]:
-        plain = np.isin(self.outcomes.cause, _PLAIN)
+        plain = np.isin(self.outcomes.cause, _PLAIN) & (self.problem.model.grouping is None)
         return np.flatnonzero(wanted & plain), np.flatnonzero(wanted & ~plain).tolist()
 
     def errors(self, asked: Errors) -> np.ndarray:

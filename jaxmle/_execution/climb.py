@@ -1,18 +1,11 @@
-"""Driving an optimizer from Python, for one fit."""
+"""Driving Newton's method from Python, for one fit."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
-from .._likelihood.functions import PointFunction
-from .._likelihood.problem import Problem
-from .._likelihood.sums import traced_sums
-from .._solver.descent import arrived, begin, descend
-from .._solver.newton import NewtonState, brisk, initial_state, tolerance
-from .device import as_arrays, by_columns
-from .penalties import traced_penalty
+from .._solver.newton import NewtonState, brisk, tolerance
 
 Loss = Callable[[np.ndarray, Any], Sequence[Any]]  # minus the mean log-likelihood, up to an order
 Watch = Callable[[float, Any], None]  # is told the best loss after each step, and the point if that is at hand
@@ -73,45 +66,3 @@ def _bfgs(hessian: np.ndarray, move: np.ndarray, turn: np.ndarray) -> np.ndarray
     if not (turn @ move > 0 and expected @ move > 0):
         return hessian
     return hessian + np.outer(turn, turn / (turn @ move)) - np.outer(expected, expected / (expected @ move))
-
-
-def climb_with(
-    optimizer: Any, problem: Problem, loss: Loss, start: np.ndarray, count: float, limit: int, watch: Watch, device: Any
-) -> NewtonState:
-    """Any optax optimizer, on the whole data under jit. The state describes the point where it ends."""
-    layout, total = problem.layout, problem.total_weight
-    # Few enough steps per call that Ctrl-C is prompt, and enough that the Hessians between them cost little.
-    stride = int(np.clip(2e8 / (problem.rows.count * (10 + layout.size)), 2, 25))
-
-    @jax.jit
-    def some_steps(descent: Any, block: Any, constants: Any) -> Any:
-        block = by_columns(layout.terms, block)
-
-        def traced_loss(free: Any, order: Any) -> list[Any]:
-            sums = traced_sums(problem.kernel, layout.terms, order, layout.expand(free), block, constants)
-            sums = layout.restrict(sums)
-            if isinstance(problem.penalty, PointFunction):
-                less = traced_penalty(problem, order, layout.expand(free), problem.transform, problem.penalty.constants)
-                sums = [own - each for own, each in zip(sums, less, strict=True)]
-            return [-each / total for each in sums]
-
-        return descend(optimizer, traced_loss, descent, stride, limit)
-
-    descent, *arrays = jax.device_put(
-        (begin(optimizer, jax.numpy.asarray(start)), as_arrays(problem), problem.constants), device
-    )
-    point, steps, failed, gain = start, 0, False, np.inf
-    value, gradient, hessian = loss(point, "hessian")
-    peak = np.abs(hessian.diagonal())
-    watch(value, start)
-    while not (done := failed or arrived(gradient, hessian, count, gain)) and steps < limit:
-        descent, values = some_steps(descent, *arrays)
-        values = np.asarray(values)[: int(descent.steps) - steps]
-        for at, each in enumerate(values, 1):
-            watch(each, np.asarray(descent.point) if at == len(values) else None)
-        point, steps, failed, before = (np.asarray(descent.point), int(descent.steps), bool(descent.failed), value)
-        value, gradient, hessian = loss(point, "hessian")
-        peak, gain = np.maximum(peak, np.abs(hessian.diagonal())), before - value
-    return initial_state(point, count)._replace(
-        value=value, gradient=gradient, hessian=hessian, peak=peak, steps=steps + 1.0, done=np.bool_(done)
-    )

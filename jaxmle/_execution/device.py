@@ -11,8 +11,9 @@ import numpy as np
 from .._likelihood.compiling import padded, remembered
 from .._likelihood.kernel import Order
 from .._likelihood.problem import Problem
-from .._likelihood.sums import Block, traced_sums
+from .._likelihood.sums import Block, SparseRows, traced_sums
 from .._threads import CORES, for_each
+from .host import PieceSums
 
 _SPAN_NUMBERS = 1 << 25
 # Threads to a device. It takes several to fill the link to it, and some copy while others compute.
@@ -50,12 +51,19 @@ def by_columns(problem_terms: Sequence[Any], block: Block) -> Block:
     """In JAX: float64 designs of columns by rows, each with its intercept if that was implied."""
 
     def columns(matrix: Any, width: int) -> Any:
+        if isinstance(matrix, SparseRows):
+            return matrix
         implied = [(0, 0)] * (matrix.ndim - 2) + [(width - matrix.shape[-1], 0), (0, 0)]
         return jax.numpy.pad(matrix.astype(float).mT, implied, constant_values=1.0)
 
     return block._replace(
         designs=[columns(each, term.width) for each, term in zip(block.designs, problem_terms, strict=True)]
     )
+
+
+def on_devices(problem: Problem, devices: Sequence[Any]) -> Any:
+    make = functools.partial(DeviceSums, devices=devices)
+    return PieceSums(problem, make) if problem.pieces else make(problem)
 
 
 class DeviceSums:
@@ -66,7 +74,7 @@ class DeviceSums:
     def __init__(self, problem: Problem, devices: Sequence[Any]) -> None:
         self.problem = problem
         count, width = problem.rows.count, 1 + sum(term.width for term in problem.layout.terms)
-        most = min(max(count, 1024), _SPAN_NUMBERS // width)
+        most = min(max(count, problem.block_limit or 1024), _SPAN_NUMBERS // width)
         size = min(1 << (most - 1).bit_length(), 8 * problem.kernel.block_rows(1 << 30)) if problem.rows.data else 1
         self._devices, self._spans = devices, [None] * -(-count // size)
         self.set_constants(problem.constants)

@@ -21,6 +21,8 @@ _SIMULATED_ROWS = 1 << 22
 def expected_information(problem: Problem, solved: Solved) -> np.ndarray:
     """In the coordinates of `solved`. `problem` is as it was read."""
     model, own, free, point = problem.model, solved.problem, solved.free, solved.point
+    if problem.pieces:
+        raise ValueError('The expected information needs single rows under one model. Use "observed" or "opg".')
     require_repeatable(model, "The expected information")
     count, observed = problem.rows.count, problem.rows.data[response_of(model)]
     at_once = max(_ROWS_AT_ONCE // count, 1)

@@ -22,9 +22,14 @@ _BLOCK = 1024
 def require_firth(problem: Problem) -> None:
     model, kernel, size = problem.model, problem.kernel, len(problem.layout.free)
     response = next(iter(model.data_arguments), None)
-    served = response in kernel.data and kernel.predictors + kernel.shared == 1
+    served = model.grouping is None and response in kernel.data and kernel.predictors + kernel.shared == 1
     if served and model.labels != "binary":
-        data = {name: np.asarray(problem.rows.data[name][:64]) for name in kernel.data}
+        data = {
+            name: each[:64]
+            if isinstance(each := problem.rows.data[name], np.ndarray)
+            else np.ones((64, *each.shape[1:]), each.dtype)
+            for name in kernel.data
+        }
         eta, moved = (
             np.linspace(-1, 1, len(data[response])),
             data | {response: (data[response] + 1).astype(data[response].dtype)},

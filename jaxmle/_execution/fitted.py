@@ -12,11 +12,14 @@ from .._data.table import CHANGED, Table
 from .._inference import covariances
 from .._inference.covariances import Errors
 from .._inference.estimates import Uncertainty, estimates
+from .._likelihood.grouped import GroupedProblem
+from .._likelihood.joint import JointProblem
 from .._likelihood.problem import FIRTH, Problem
+from .._models.random_effects import EFFECT
 from .._solver.outcome import HAS_MAXIMUM, STATUS_OF, Cause
 from .._threads import for_each
 from .expected import expected_information
-from .host import HostSums
+from .host import sums_of
 from .landscape import Landscape
 from .penalties import penalty_sums
 from .row_scores import RowScores, score_products
@@ -24,6 +27,7 @@ from .run import mean_loss
 from .settings import Settings, Solved
 
 _WORTH_LARGE_BLOCKS = 4096  # rows
+_FEWEST_GROUPS = 10
 
 
 class Fitted:
@@ -52,21 +56,80 @@ class Fitted:
             raise ValueError(f"{purpose} is not defined with sampling weights: their sum is no log-likelihood.")
 
     def require_rows(self, purpose: str) -> None:
+        self.without_effects(purpose)
         if not self.problem.rows.data:
             raise ValueError(f"{purpose} needs a fit with rows of `data`.")
         self.require_unchanged()
 
+    def require_information(self, purpose: str) -> None:
+        """Only a fit with very many parameters lacks it."""
+
+    def require_units(self, purpose: str) -> None:
+        """That there are enough independent rows or groups for their scores to show how they vary."""
+        problem, least = self.problem, max(_FEWEST_GROUPS, len(self.layout.free) + 1)
+        if not problem.has_rows or (problem.rows.count < 2 and not problem.pieces):
+            raise ValueError(f"{purpose} compares rows, so it needs a fit with rows of `data`, in every part.")
+        for own in problem.members.values() if isinstance(problem, JointProblem) else [problem]:
+            if isinstance(own, GroupedProblem) and own.units.count < least:
+                raise ValueError(
+                    f"{purpose} compares whole groups. It needs at least {least:,} here, and there "
+                    f"{'is' if own.units.count == 1 else 'are'} only {own.units.count:,}: too few. "
+                    "Use the observed errors, or profile intervals."
+                )
+
+    def without_effects(self, purpose: str) -> Problem:
+        """The problem, under the model of one row if there is a random intercept."""
+        problem, grouping = self.problem, self.problem.model.grouping
+        if isinstance(problem, JointProblem):
+            raise ValueError(f"{purpose} needs one model and its rows, and a joint likelihood has several.")
+        return problem if grouping is None or grouping.rows is None else problem.replace(model=grouping.rows)
+
+    def by_rows(self, purpose: str) -> Problem:
+        """The same, with each row's random effect as data."""
+        problem = self.without_effects(purpose)
+        if problem.model.grouping is not None:
+            raise ValueError(f"{purpose} needs a model of single rows, and `{problem.model.name}` takes whole groups.")
+        if not isinstance(problem, GroupedProblem):
+            return problem
+        effects = self.effects[problem.members.of_rows, 0]
+        return problem.replace(rows=problem.rows.replace(data={**problem.rows.data, EFFECT: effects}))
+
+    @functools.cached_property
+    def effects(self) -> np.ndarray:
+        """Each group's likeliest standardized effect, and the spread around that."""
+        own: Any = self.solved.problem
+        return own.evaluate(own.model.grouping.effect, self.layout.expand(self.solved.free), False)
+
+    def influence(self) -> np.ndarray:
+        """(units, free entries)."""
+        self.require_information("Influence")
+        self.require_maximum("Influence")
+        if not self.problem.has_rows or self.problem.penalty is FIRTH:
+            raise ValueError("Influence needs a fit with rows of `data`, and without Firth's penalty, which they move.")
+        self.require_unchanged()
+        scores, units = RowScores(self.solved.problem, self.solved.free), self.problem.units
+        pull = self.root @ self.spread[self.layout.free_entries].T
+        if self.solved.bread is not None:
+            pull = self.solved.bread @ self.solved.verdict.summit.hessian[0] @ pull
+        spans = np.array_split(np.arange(units.count), -(-units.count // scores.step))
+        effects = np.concatenate([scores.unweighted(some) @ pull for some in spans])
+        return effects if units.sampling is None else effects * units.sampling[:, None]
+
     def require_unchanged(self) -> None:
         """The rows are the user's own arrays, so the log-likelihood shows whether they were written to."""
-        value = HostSums(self.solved.problem, hoists=False)(self.solved.free, "value")[0]
+        value = sums_of(self.solved.problem, hoists=False)(self.solved.free, "value")[0]
         same = self.status == "unbounded" or math.isclose(value, self.loglik, rel_tol=1e-11, abs_tol=1e-7)
         if not (same and all(map(np.array_equal, self._sums_of_copied(), self._checksums))):
             raise ValueError(CHANGED)
 
     def _sums_of_copied(self) -> list[np.ndarray]:
-        """Of the designs that were whitened into copies, which the log-likelihood no longer reads."""
-        designs = [] if self.solved.problem.transform is None else self.problem.designs
-        return [each.weigh(np.linspace(1, 2, self.problem.rows.count)[None]) for each in designs]
+        """Of the arrays that were whitened or grouped into copies, which the log-likelihood no longer reads."""
+        problem, grouped = self.problem, isinstance(self.problem, GroupedProblem)
+        if self.solved.problem.transform is None and not grouped:
+            return []
+        weights = np.linspace(1, 2, problem.rows.count)
+        found = [np.nan_to_num(each.T, posinf=0, neginf=0) @ weights for each in problem.rows.data.values() if grouped]
+        return found + [each.weigh(weights[None]) for each in problem.designs]
 
     def table(self) -> Table:
         """The user's table, at the rows that were used."""
@@ -75,10 +138,21 @@ class Fitted:
         return table if positions is None else table.take(positions)
 
     def clusters(self, cluster: Any) -> list[np.ndarray]:
-        assert self.problem.table is not None
-        return cluster_codes(
-            self.problem.table.afresh(), cluster, self.problem.recipe.total, self.problem.rows.positions
-        )
+        """Of each unit."""
+        problem = self.problem
+        self.without_effects("Clustering")
+        assert problem.table is not None
+        ways = cluster_codes(problem.table.afresh(), cluster, problem.recipe.total, problem.rows.positions)
+        if not isinstance(problem, GroupedProblem):
+            return ways
+        for split in (problem.members.where_neighbours(codes, False) for codes in ways):
+            if len(split):
+                raise ValueError(
+                    f"A cluster must hold whole groups, but row {problem.rows.position(split[0])} splits one."
+                )
+        if (count := min(int(codes.max()) + 1 for codes in ways)) < _FEWEST_GROUPS:
+            raise ValueError(f"{count} clusters of groups are too few. It takes at least {_FEWEST_GROUPS}.")
+        return [codes[problem.members.firsts] for codes in ways]
 
     def mixing(self, errors: Errors) -> np.ndarray | None:
         """F, such that `root` times F is the root of that covariance; None for the observed one."""
@@ -89,10 +163,12 @@ class Fitted:
         if kind == "penalized":
             self.require_unchanged()
             return covariances.inverse_root(
-                self.root, mean_loss(HostSums(problem))(free, "hessian")[2] * problem.total_weight
+                self.root, mean_loss(sums_of(problem))(free, "hessian")[2] * problem.total_weight
             )
-        if rows.count < 2 and not (kind == "expected" and rows.data):
-            raise ValueError("These errors compare the scores of rows, so they need a fit with rows of `data`.")
+        if problem.pieces and kind in ("expected", "hac"):
+            raise ValueError(f'cov="{kind}" needs single rows under one model. Use "observed" or "sandwich".')
+        if not (kind == "expected" and rows.data):
+            self.require_units(f"The {kind} covariance")
         self.require_unchanged()
         if kind in ("opg", "expected"):
             information = (
@@ -114,10 +190,10 @@ class Fitted:
             products = score_products(self.solved)
         return covariances.sandwich_root(self.root, self.solved.as_filling(products))
 
-    def entry_root(self, errors: Errors) -> np.ndarray:
-        """S with SSᵀ the covariance of all the entries."""
-        mixing = self.mixing(errors)
-        return self.spread if mixing is None else self.spread @ mixing
+    def entry_root(self, errors: Errors, entries: Sequence[int] | None = None) -> np.ndarray:
+        """S with SSᵀ the covariance of some entries, or of all."""
+        mixing, spread = self.mixing(errors), self.spread if entries is None else self.spread[entries]
+        return spread if mixing is None else spread @ mixing
 
     def uncertainty(self, errors: Errors, *, observed: bool = False) -> Uncertainty:
         mixing = None if observed else self.mixing(errors)
@@ -130,11 +206,12 @@ class Fitted:
         return self.estimates.point, self.estimates.drift, self.estimates.flat
 
     def landscape(self) -> Landscape:
+        self.require_information("A profile")
         self.require_likelihood("A profile")
         self.require_maximum("A profile")
         self.require_unchanged()
         problem, verdict = self.solved.problem, self.solved.verdict
-        sums = HostSums(problem, large=problem.rows.count > _WORTH_LARGE_BLOCKS)
+        sums = sums_of(problem, large=problem.rows.count > _WORTH_LARGE_BLOCKS)
         loss = functools.partial(_at_each, mean_loss(sums), problem.total_weight, sums.leaves_cores_idle)
         at_edge = verdict.doubts is not None and verdict.cause[0] == Cause.AT_EDGE
         edges = verdict.doubts.named if verdict.doubts and at_edge else np.zeros(verdict.summit.point.shape, bool)

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._likelihood.compiling import cpu, padded
 from .._likelihood.kernel import Derivatives, Kernel, Order
-from .._likelihood.problem import Problem
+from .._likelihood.problem import Problem, pulled_back
 from .._likelihood.sums import Block, block_sums, linear_predictors
 from .._threads import CORES, add_up, for_each
 
@@ -33,18 +33,20 @@ class HostSums:
     def __init__(self, problem: Problem, *, large: bool | None = None, hoists: bool = True) -> None:
         self.problem, self._kernel = problem, problem.kernel
         count, data = problem.rows.count, problem.rows.data
-        self.large = count >= LARGE if large is None else large
-        self._size = self._kernel.block_rows(LARGE_BLOCK if self.large else _SMALL_BLOCK) if data else 1
+        self.large, self._lean = count >= LARGE if large is None else large, problem.layout.is_large
+        most = problem.block_limit or (LARGE_BLOCK if self.large else _SMALL_BLOCK)
+        self._size = self._kernel.block_rows(most, not self._lean) if data else 1
         self.set_constants(problem.constants)
         whole = problem.block()
         width = sum(design.cost for design in whole.designs)
         spans = -(-count * (width + 1) // max(_SPAN_NUMBERS, 4 * problem.layout.size**2))
-        spans = -(-spans // CORES) * CORES if self.large else spans
+        threaded = self.large or (problem.block_limit is not None and count > self._size)
+        spans = -(-spans // CORES) * CORES if threaded else spans
         # Whole blocks, shared out evenly, so that no thread waits for another.
         starts = (round(at * count / (spans * self._size)) * self._size for at in range(spans))
         edges = [*sorted({start for start in starts if start < count}), count]
         self._spans = [self._span(whole, start, end) for start, end in itertools.pairwise(edges)]
-        self._workers = CORES if self.large or count * (width + self._kernel.shared) ** 2 > 1e7 else 1
+        self._workers = CORES if threaded or count * (width + self._kernel.shared) ** 2 > 1e7 else 1
         if hoists and self.large and self._kernel.hoisted:
             self._hoist(self._kernel.hoisted[1])
 
@@ -82,15 +84,33 @@ class HostSums:
         return _Span(Block([], [design.take(rows) for design in whole.designs], offsets, None), end - start, pieces)
 
     def __call__(self, free: np.ndarray, order: Order) -> Sequence[Any]:
-        layout = self.problem.layout
-        point = layout.expand(free)
+        point = self.problem.layout.expand(free)
         kept = {"value": 1, "score": 2}.get(order, 3)
         if kept < 3:
-            order = "score" if self.large else "hessian"
-        compiled = self._kernel.compiled(order)
+            order = "score" if self.large or self._lean else "hessian"
+        return self._added(point, order, kept)
+
+    def value(self, free: np.ndarray) -> float:
+        """By a kernel of its own, where no derivatives will be needed."""
+        return self._added(self.problem.layout.expand(free), "value", 1)[0]
+
+    def along(self, free: np.ndarray, direction: np.ndarray) -> Sequence[Any]:
+        """The log-likelihood, and its Hessian times `direction`."""
+        layout = self.problem.layout
+        return self._added(layout.expand(free), "along", 2, layout.expand(direction, fill=0.0))
+
+    def _added(self, point: np.ndarray, order: Order, kept: int, direction: Any = None) -> Sequence[Any]:
+        layout, compiled = self.problem.layout, self._kernel.compiled(order)
 
         def of_span(span: _Span) -> list[Any]:
             def differentiate(eta: Any, shared: Any) -> Derivatives:
+                if direction is not None:
+                    way = linear_predictors(
+                        layout.terms, block._replace(offsets=[None] * len(layout.terms)), direction, np
+                    )
+                    eta, shared = (
+                        a if a is None else np.concatenate([a, b]) for a, b in zip((eta, shared), way, strict=True)
+                    )
                 found = [
                     self._kernel.run(compiled, eta_block, shared, weights, data, self._constants)
                     for eta_block, (weights, data) in zip(self._blocks(eta, span), span.pieces, strict=True)
@@ -122,6 +142,36 @@ class HostSums:
             if (bad := np.flatnonzero(test(found))).size:
                 return at * self._size + int(bad[0]), jax.tree.map(lambda each, row=bad[0]: each[row], found)
         return None
+
+
+class PieceSums:
+    """`HostSums` for a problem that has pieces. `make` gives those of each."""
+
+    leaves_cores_idle = False
+
+    def __init__(self, problem: Problem, make: Callable[[Problem], Any]) -> None:
+        self.problem, self.large = problem, problem.rows.count >= LARGE
+        self._pieces = [(piece, make(piece.problem)) for piece in problem.pieces]
+
+    def __call__(self, free: np.ndarray, order: Order) -> Sequence[Any]:
+        return self._added([sums(piece.own(free), order) for piece, sums in self._pieces])
+
+    def along(self, free: np.ndarray, direction: np.ndarray) -> Sequence[Any]:
+        return self._added([sums.along(piece.own(free), piece.own(direction)) for piece, sums in self._pieces])
+
+    def value(self, free: np.ndarray) -> float:
+        return sum(sums.value(piece.own(free)) for piece, sums in self._pieces)
+
+    def _added(self, found: list[Sequence[Any]]) -> list[Any]:
+        pulled = (pulled_back(piece.embedding, own) for (piece, _), own in zip(self._pieces, found, strict=True))
+        return [sum(each) for each in zip(*pulled, strict=True)]
+
+
+def sums_of(problem: Problem, *, large: bool | None = None, hoists: bool = True) -> HostSums | PieceSums:
+    """Of any problem."""
+    if problem.pieces:
+        return PieceSums(problem, functools.partial(HostSums, hoists=hoists))
+    return HostSums(problem, large=large, hoists=hoists)
 
 
 @functools.cache

@@ -8,8 +8,9 @@ import numpy as np
 
 from .._inference.estimates import estimates, standard_errors
 from .._solver.outcome import Cause, Summit, Verdict
-from .._solver.verdict import Kinds, settle
+from .._solver.verdict import settle
 from .dispatch import Dispatcher, Ended, in_order
+from .many_groups import buckets_of
 from .outcomes import Outcomes
 from .own_designs import OwnDesigns
 from .pack_solver import BAD_DATA, BAD_GRADIENT, BAD_START, CERTAIN, DOUBTFUL, Saved
@@ -17,6 +18,7 @@ from .packing import Source, as_slice
 from .progress import Progress
 from .rebasing import foldable, mixable, nearly_collinear
 from .row_scores import score_products
+from .run import kinds_of
 from .settings import Settings
 from .single import PERHAPS_KINKED, solve
 
@@ -25,23 +27,52 @@ _CHUNK_NUMBERS = 1 << 22  # of solver state held at once
 
 def solve_many(source: Source, settings: Settings, given: np.ndarray, guess: int) -> Outcomes:
     """`given` and `guess` are those of `Dispatcher`."""
-    size, count = source.problem.layout.size, source.count
     source.problem.layout.require_freedom()
-    with Progress("fits", count, settings.progress) as progress:
-        batch = _Batch(source, settings, given, guess, progress)
-        chunk = max(_CHUNK_NUMBERS // (2 * size**2 + 8 * size), 8 * batch.dispatcher.fits_at_once)
-        for start in range(0, count, chunk):
-            batch.solve(np.arange(start, min(start + chunk, count)))
-    batch.outcomes.consolidate()
+    source.problem.layout.require_dense("`fit_many`")
+    with Progress("fits", source.count, settings.progress) as progress:
+        solver = _in_packs if source.problem.model.grouping is None or source.problem.block_limit else _in_buckets
+        outcomes = solver(source, settings, given, guess, progress)
+    outcomes.consolidate()
+    return outcomes
+
+
+def _in_packs(source: Source, settings: Settings, given: np.ndarray, guess: int, progress: Progress) -> Outcomes:
+    size, batch = source.problem.layout.size, _Batch(source, settings, given, guess, progress)
+    chunk = max(_CHUNK_NUMBERS // (2 * size**2 + 8 * size), 8 * batch.dispatcher.fits_at_once)
+    for start in range(0, source.count, chunk):
+        batch.solve(np.arange(start, min(start + chunk, source.count)))
     return batch.outcomes
+
+
+def _in_buckets(source: Any, settings: Settings, given: np.ndarray, guess: int, progress: Progress) -> Outcomes:
+    problem, count = source.problem, source.count
+    starts = np.array(np.broadcast_to(given, (count, problem.layout.size)))
+    if problem.model.start is None:
+        starts = np.where(np.isnan(starts), problem.starts(np.full(problem.layout.size, np.nan))[0][0], starts)
+    for fit in np.flatnonzero(np.isnan(starts).any(axis=1) & (source.groups.sizes > 0)).tolist():
+        points = source.single(fit).starts(starts[fit])[0]
+        starts[fit] = points[min(guess, len(points) - 1)]
+    whole, left = _Batch(source, settings, starts, guess, progress), source.groups.sizes > 0
+    for bucket in buckets_of(source):
+        whole.outcomes.insert(bucket.fits, _in_packs(bucket, settings, starts[bucket.fits], 0, progress))
+        left[bucket.fits] = False
+    for fit in np.flatnonzero(left).tolist():
+        whole.alone(fit)
+    rows = problem.rows
+    nobs = np.bincount(source.groups.places[rows.position(np.arange(rows.count))] + 1, rows.frequencies, count + 1)[1:]
+    whole.outcomes.nobs[:] = np.where(whole.outcomes.cause == Cause.INVALID, np.nan, nobs)
+    return whole.outcomes
 
 
 class _Batch:
     def __init__(self, source: Source, settings: Settings, given: np.ndarray, guess: int, progress: Progress) -> None:
         self.source, self.problem, self.layout = source, source.problem, source.problem.layout
         self.settings, self.given, self.progress = settings, given, progress
-        self.dispatcher = Dispatcher(source, settings, given, guess)
-        self.outcomes = Outcomes.empty(source.count, len(self.layout.entry_names))
+        self.outcomes, self._guess = Outcomes.empty(source.count, len(self.layout.entry_names)), guess
+
+    @functools.cached_property
+    def dispatcher(self) -> Dispatcher:
+        return Dispatcher(self.source, self.settings, self.given, self._guess)
 
     def solve(self, fits: np.ndarray, forward: bool = False) -> None:
         left = self.dispatcher.run(fits, forward=forward, record=self._record)
@@ -50,7 +81,7 @@ class _Batch:
         if BAD_GRADIENT in left and not forward:
             self.solve(left.pop(BAD_GRADIENT)[0], forward=True)
         for fit in (fit for kind in (BAD_GRADIENT, BAD_START) if kind in left for fit in left[kind][0]):
-            self._alone(int(fit))
+            self.alone(int(fit))
 
     def _record(self, fits: np.ndarray, results: np.ndarray) -> np.ndarray:
         outcomes, certain, bad = self.outcomes, results[:, 0] == CERTAIN, results[:, 0] == BAD_DATA
@@ -71,7 +102,7 @@ class _Batch:
             self._settle(fits[~own.ill], Saved.of(flat[~own.ill], len(self.layout.free)), common, forward=forward)
         if self.problem.penalty is not None:  # it is compiled for the common coordinates
             for fit in fits[own.ill]:
-                self._alone(int(fit))
+                self.alone(int(fit))
         if self.problem.penalty is not None or not own.ill.any():
             return
         fits, before = fits[own.ill], Saved.of(flat[own.ill], len(self.layout.free))
@@ -104,8 +135,9 @@ class _Batch:
             return found._replace(steps=found.steps + steps)
 
         by_newton = self.settings.optimizer is None
-        kinds = Kinds(self.layout.unitless, self.problem.coefficients, self.layout.logged)
-        verdict = settle(evaluate, climb if by_newton else None, Summit.of(ended.state), ended.start.T, kinds)
+        verdict = settle(
+            evaluate, climb if by_newton else None, Summit.of(ended.state), ended.start.T, kinds_of(self.problem)
+        )
         products = None if self.problem.rows.sampling is None else go(..., verdict.summit.point, 0).products.T
         self._keep(fits, verdict, transform, ended.weight, products)
 
@@ -116,7 +148,7 @@ class _Batch:
         rescued &= by_newton and self.settings.limit > 10
         self.progress.advance(int((~rescued).sum()))
         for fit in fits[rescued]:
-            self._alone(int(fit))
+            self.alone(int(fit))
 
     def _keep(self, fits: np.ndarray, verdict: Verdict, transform: Any, weight: np.ndarray, products: Any) -> None:
         outcomes, found = self.outcomes, estimates(self.layout, verdict, transform)
@@ -126,7 +158,7 @@ class _Batch:
         outcomes.cause[fits], outcomes.steps[fits] = verdict.cause, verdict.summit.steps
         outcomes.judged.append((fits, found._replace(spread=found.spread[..., :0].copy())))
 
-    def _alone(self, fit: int) -> None:
+    def alone(self, fit: int) -> None:
         """As `fit` would, which can search for a finite start, round off kinks and change the basis."""
         given = self.given if self.given.ndim == 1 else self.given[fit]
         settings = replace(self.settings, progress=False, device="cpu", starts=None)
@@ -137,5 +169,7 @@ class _Batch:
             self.outcomes.nobs[fit] = np.nan
             return
         problem = solved.problem
+        if solved.curvature is not None:  # it has no errors to give
+            solved = solved._replace(verdict=solved.verdict._replace(root=solved.verdict.root * np.nan))
         products = None if problem.rows.sampling is None else solved.as_filling(score_products(solved))[None]
         self._keep(np.array([fit]), solved.verdict, problem.transform, np.array([problem.total_weight]), products)

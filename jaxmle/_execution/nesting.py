@@ -4,20 +4,31 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from .._data.design import spread
 from .._inference.hypotheses import IRREGULAR
+from .._likelihood.joint import JointProblem
 from .._likelihood.parameters import Part
 from .._likelihood.problem import Problem
 from .._model import call
 from .._models.composing import Observed
 from .fitted import Fitted
-from .host import HostSums
+from .host import sums_of
 from .row_scores import RowScores
+
+_FAR = 40.0  # on a log or logit scale
+_NOT_NESTED = (
+    "The first fit is not a special case of the second: no parameters of the larger model give its "
+    "log-densities. Use `jaxmle.compare`; or, if you know that they are nested, pass `boundary=`."
+)
 
 
 def require_same_rows(one: Problem, other: Problem) -> None:
     """As far as the responses, weights and places in the table show."""
+    if isinstance(one, JointProblem) and isinstance(other, JointProblem) and len(one.members) == len(other.members):
+        for pair in zip(one.members.values(), other.members.values(), strict=True):
+            require_same_rows(*pair)
     first, second = one.rows, other.rows
     pairs = [(first.weights, second.weights), *zip(_known_ranges(one), _known_ranges(other), strict=False)]
     pairs += [(first.positions, second.positions)] * (one.recipe.total == other.recipe.total)
@@ -32,19 +43,25 @@ def require_same_rows(one: Problem, other: Problem) -> None:
 
 def _known_ranges(problem: Problem) -> Sequence[Any]:
     """The two values that each row's response lies between, which differ where it is censored."""
-    logpdf, data = problem.model.logpdf, problem.rows.data
+    grouping, data = problem.model.grouping, problem.rows.data
+    logpdf = ((grouping and grouping.rows) or problem.model).logpdf
     if isinstance(logpdf, Observed):
         return np.broadcast_arrays(*call(logpdf.bracket, data))
     return list(data.values())[:1] * 2
 
 
-def embedded(small: Fitted, big: Problem) -> np.ndarray | None:
-    """The point of `big` that has the same parameters and coefficients by name, if it gives the same likelihood."""
+def embedded(small: Fitted, big: Problem, absent: float = np.nan) -> np.ndarray | None:
+    """The point of `big` that has the same parameters and coefficients by name, if it gives the same likelihood.
+
+    A log or logit that `small` lacks is put at `absent`.
+    """
     layout, levels = small.layout, dict(zip(big.layout.term_parts, big.levels(), strict=True))
     own = {part.name: part for part in layout.parts}
 
     def coordinates(part: Part) -> Any:
         known = own.get(part.name)
+        if known is None and part.is_linked:
+            return absent
         if known is None or known.space.value_shape != part.space.value_shape:
             return np.nan
         inner = (
@@ -56,16 +73,16 @@ def embedded(small: Fitted, big: Problem) -> np.ndarray | None:
             return inner.ravel() if known.columns is None else np.nan
         if known.columns is None:
             return np.outer(inner, levels[part]).ravel()
-        return (
-            inner.reshape(-1, len(known.columns)) @ (np.array(known.columns)[:, None] == np.array(part.columns))
-        ).ravel()
+        places = pd.Index(known.columns).get_indexer(pd.Index(part.columns))
+        return np.where(places < 0, 0.0, inner.reshape(-1, len(known.columns))[:, places]).ravel()
 
     point = np.empty(big.layout.size)
     for part, place in big.layout.coordinates.items():
         point[place] = coordinates(part)
+    point = point if np.isnan(absent) else np.where(np.isinf(point), np.sign(point) * _FAR, point)
     if not np.isfinite(point).all():
         return None
-    value = HostSums(big, hoists=False)(point[big.layout.free], "value")[0]
+    value = sums_of(big, hoists=False)(point[big.layout.free], "value")[0]
     return point if np.isclose(value, small.loglik, rtol=1e-10, atol=1e-6) else None
 
 
@@ -73,6 +90,8 @@ def boundary_parameters(small: Fitted, big: Fitted) -> int:
     """How many of the tested parameters are at a limit under the null: 0, 1 or IRREGULAR. Raises unless nested."""
     if embedded(small, big.problem) is not None or not big.problem.rows.data:
         return IRREGULAR if (count := _fixed_at_limits(small, big)) > 1 else count
+    if big.problem.pieces or small.problem.pieces or big.layout.is_large:
+        return _at_limits_by_name(small, big)
     import scipy.optimize
 
     rows = spread(big.problem.rows.count, 500 + 20 * big.layout.size)
@@ -97,15 +116,21 @@ def boundary_parameters(small: Fitted, big: Fitted) -> int:
         if np.sqrt(np.mean(found.fun**2)) < 1e-5:
             break
     else:
-        raise ValueError(
-            "The first fit is not a special case of the second: no parameters of the larger model give its "
-            "log-densities. Use `jaxmle.compare`; or, if you know that they are nested, pass `boundary=`."
-        )
+        raise ValueError(_NOT_NESTED)
     faded = _faded(problem, RowScores(problem, found.x).slopes)
     shared = {(part.name, part.size) for part in small.layout.moving}
     tested = int((faded & problem.layout.mask(lambda part: (part.name, part.size) not in shared)).sum())
     lost = _rank(slopes(problem.in_solver_units(big.solved.point))[:, ~faded]) > _rank(slopes(found.x)[:, ~faded])
     return IRREGULAR if tested > 1 or lost else tested
+
+
+def _at_limits_by_name(small: Fitted, big: Fitted) -> int:
+    """Where rows cannot be compared one by one: parameters that `small` lacks or holds at a limit go to theirs."""
+    if all(embedded(small, big.problem, far) is None for far in (-_FAR, _FAR)):
+        raise ValueError(_NOT_NESTED)
+    own = {part.name for part in small.layout.parts}
+    count = _fixed_at_limits(small, big) + sum(part.size for part in big.layout.moving if part.name not in own)
+    return IRREGULAR if count > 1 else count
 
 
 def _fixed_at_limits(small: Fitted, big: Fitted) -> int:

@@ -9,6 +9,8 @@ from .._likelihood.layout import Layout
 from .._solver.outcome import Cause, select
 from .._threads import filled
 
+_ARRAYS = ("values", "errors", "loglik", "nobs", "steps", "cause")
+
 
 @dataclass
 class Outcomes:
@@ -46,8 +48,13 @@ class Outcomes:
                 array[here] = known[there]
         return points
 
+    def insert(self, places: np.ndarray, other: "Outcomes") -> None:
+        for name in _ARRAYS:
+            getattr(self, name)[places] = getattr(other, name)
+        self.judged += [(places[fits], found) for fits, found in other.judged]
+
     def adopt(self, other: "Outcomes", better: np.ndarray) -> None:
-        for name in ("values", "errors", "loglik", "nobs", "steps", "cause"):
+        for name in _ARRAYS:
             getattr(self, name)[better] = getattr(other, name)[better]
         self.judged = [
             (fits[kept[fits]], select(found, kept[fits]))

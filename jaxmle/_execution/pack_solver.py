@@ -12,8 +12,8 @@ from .._data.stacks import Arrays
 from .._inference.estimates import standard_errors
 from .._likelihood.problem import Problem
 from .._likelihood.sums import Block
-from .._solver.descent import arrived, begin, descend
-from .._solver.newton import NewtonState, brisk, certify, initial_state, newton
+from .._solver.descent import descend_fully
+from .._solver.newton import NewtonState, brisk, certify, has_ended, initial_state, newton_loop
 from .packing import Pack
 from .settings import observations
 from .tiles import Shared, Tiles
@@ -89,7 +89,12 @@ def solve_pack(
         ]
 
     if optimizer is None:
-        state, value = _newton(loss, state, before.limit, tiles.rows, counts[1], layout.unitless)
+        least = counts[1] * (tiles.rows * ~state.done).sum()
+
+        def worthwhile(going: Any, steps: Any) -> Any:
+            return ((tiles.rows * going).sum() >= least) & (steps < _STEPS_PER_CALL)
+
+        state, value = newton_loop(loss, state, before.limit, layout.unitless, brisk(len(layout.free)), worthwhile)
     else:
         state, value = _other(optimizer, problem, tiles, loss, state, before.limit)
     certain, root = certify(state, start, layout.unitless)
@@ -108,7 +113,7 @@ def solve_pack(
             jnp.isinf(state.value) & jnp.isfinite(value),
             jnp.isinf(state.value),
             certain,
-            _ended(state, before.limit),
+            has_ended(state, before.limit),
         ],
         [BAD_DATA, BAD_GRADIENT, BAD_START, CERTAIN, DOUBTFUL],
         UNFINISHED,
@@ -127,46 +132,16 @@ def sum_pack(problem: Problem, common: Arrays, what: str, pack: Pack, points: An
     return [jnp.moveaxis(each, -1, 0) for each in sums]
 
 
-def _ended(state: NewtonState, limit: Any) -> Any:
-    return state.done | ((state.steps > limit) & ~(state.probing & (limit > 0)))
-
-
-def _newton(loss: Any, state: NewtonState, limit: Any, sizes: Any, left: Any, unitless: Any) -> tuple[NewtonState, Any]:
-    """The final state, and the last loss seen."""
-    optimizer = newton(unitless=unitless, precision=brisk(len(unitless)))
-
-    def step(carry: Any) -> Any:
-        state, _, calls = carry
-        value, gradient, hessian = loss(state.trial)
-        resting = state._replace(done=_ended(state, limit))
-        moved: Any = optimizer.update(gradient, resting, state.trial, value=value, hessian=hessian)[1]
-        return moved._replace(done=jnp.where(resting.done, state.done, moved.done)), value, calls + 1
-
-    def busy(carry: Any) -> Any:
-        going = ~_ended(carry[0], limit)
-        worthwhile = (sizes * going).sum() >= left * (sizes * ~state.done).sum()
-        return going.any() & worthwhile & (carry[2] < _STEPS_PER_CALL)
-
-    return jax.lax.while_loop(busy, step, (state, state.value, 0))[:2]
-
-
 def _other(
     optimizer: Any, problem: Problem, tiles: Tiles, loss: Any, state: NewtonState, limit: Any
 ) -> tuple[NewtonState, Any]:
     def climb(start: Any, block: Block, weight: Any, count: Any, limit: Any, skipped: Any) -> Any:
-        def own_loss(free: Any, order: Any) -> list[Any]:
+        def own_loss(free: Any, order: Any, _: Any) -> list[Any]:
             sums = tiles.tile_sums(order, free, block)
             less = [0.0] * len(sums) if problem.penalty is None else tiles.penalty(order, free)
             return [(each - own) / weight for own, each in zip(sums, less, strict=True)]
 
-        def some_steps(carry: Any) -> Any:
-            descent, values = descend(optimizer, own_loss, carry[0], 10, limit)
-            _, gradient, hessian = own_loss(descent.point, "hessian")
-            return (descent, values[-1], descent.failed | arrived(gradient, hessian, count, carry[1] - values[-1]))
-
-        going = lambda carry: ~carry[2] & (carry[0].steps < limit)  # noqa: E731
-        descent, _, done = jax.lax.while_loop(going, some_steps, (begin(optimizer, start), jnp.inf, skipped))
-        return descent.point, descent.steps, done
+        return descend_fully(optimizer, own_loss, start, count, limit, skipped)
 
     arguments = state.trial.T, tiles.block, tiles.weight, state.count, limit, state.done
     points, steps, done = jax.vmap(climb, (0, tiles.axes, 0, 0, 0, 0))(*arguments)

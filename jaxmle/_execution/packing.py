@@ -102,7 +102,7 @@ class Grouped:
         self.problem, self.groups, self.stride, rows = problem, groups, stride, problem.rows
         designs = {name: design.as_array() for name, design in rows.designs.items()}
         arrays = Arrays(rows.data, designs, rows.offsets, rows.frequencies, rows.sampling)
-        arrays = _needed(self.problem, arrays, np.empty((rows.count, 0)))
+        arrays = _needed(problem, arrays, np.empty((rows.count, 0)))
         self._arrays, self.common = arrays, jax.tree.map(lambda _: False, arrays)
 
     @property
@@ -128,18 +128,21 @@ class Grouped:
     def homes(self) -> list[Any]:
         return []
 
-    def plan(self, fits: np.ndarray, pack_rows: int, whole: bool) -> list[tuple[np.ndarray, Any]]:
-        """With `whole`, a fit is one tile, as an optimizer that traces its loss needs."""
-        sizes = np.maximum(self.groups.sizes[fits], 1)
+    def tile_lengths(self, sizes: np.ndarray, whole: bool) -> np.ndarray:
         steps = np.ceil(np.log2(sizes)).astype(int)
         # Tiles of 32 rows serve groups up to 512, tiles of 256 those up to 32,768, and then 8 times more each.
         lengths = np.where(steps <= 9, 32, 256 << 3 * np.maximum((steps - 13) // 3, 0))
-        lengths = 1 << np.maximum(steps + steps % 2, 4) if whole else lengths
+        return 1 << np.maximum(steps + steps % 2, 4) if whole else lengths
+
+    def plan(self, fits: np.ndarray, pack_rows: int, whole: bool) -> list[tuple[np.ndarray, Any]]:
+        """With `whole`, a fit is one tile, as an optimizer that traces its loss needs."""
+        sizes = np.maximum(self.groups.sizes[fits], 1)
+        lengths = self.tile_lengths(sizes, whole)
         packs = []
         for length in np.unique(lengths).tolist():
             places = np.flatnonzero(lengths == length)
             places = places[np.argsort(-sizes[places], kind="stable")]
-            least = 1 if whole else 16 if length == 32 else 128
+            least = 1 if whole else {1: 64, 32: 16}.get(length, 128)
             slots = max(_slots(pack_rows // length, int(sizes[places].sum()) // length + len(places)), least)
             edges, large, small = np.cumsum([0, *-(-sizes[places] // length)]), 0, len(places)
             while large < small:  # the largest groups that are left, topped up with the smallest

@@ -10,7 +10,7 @@ from .._likelihood.functions import PointFunction
 from .._likelihood.kernel import Order
 from .._likelihood.problem import FIRTH, Problem
 from .firth import firth_on_host, require_firth
-from .host import HostSums
+from .host import sums_of
 from .settings import Settings, Solved
 
 _DEPTH = {"value": 1, "score": 2, "hessian": 3}
@@ -23,8 +23,8 @@ def penalized(problem: Problem, penalty: Any, settings: Settings) -> Problem:
     if isinstance(penalty, str):
         if penalty != FIRTH:
             raise ValueError(f'`penalty` must be "firth" or a function of the params dict, not {penalty!r}.')
-        if settings.optimizer is not None or problem.rows.sampling is not None:
-            raise ValueError('penalty="firth" goes with neither an `optimizer` of your own nor sampling weights.')
+        if settings.optimizer is not None or settings.batch_size or problem.rows.sampling is not None:
+            raise ValueError('penalty="firth" goes with no `optimizer` of your own, minibatches or sampling weights.')
         require_firth(problem)
         return problem.replace(penalty=FIRTH)
     function = PointFunction.of(penalty, problem.layout, "penalty")
@@ -59,7 +59,7 @@ def penalty_sums(problem: Problem, free: np.ndarray, order: Order) -> list[Any]:
     point, most = problem.in_user_units(free)[None], _DEPTH[order]
     found = [spring(point) for spring in problem.springs]
     if isinstance(problem.penalty, PointFunction):
-        found.append(problem.penalty.weighted(point, np.ones((1, 1))))
+        found.append(problem.penalty.weighted(point, np.ones((1, 1)), max(most, 2) if problem.layout.is_large else 3))
     found = [in_free_coordinates(problem, [each[0] for each in sums[:most]], problem.transform) for sums in found]
     if problem.penalty is FIRTH:
         found.append(firth_on_host(problem, free, most))
@@ -76,7 +76,7 @@ def with_penalty_apart(solved: Solved) -> Solved:
     if problem.penalty is not FIRTH:
         return solved
     _, gradient, hessian = (
-        -each[None] / problem.total_weight for each in map(np.asarray, HostSums(problem)(free, "hessian"))
+        -each[None] / problem.total_weight for each in map(np.asarray, sums_of(problem)(free, "hessian"))
     )
     summit = verdict.summit._replace(gradient=gradient, hessian=hessian)
     return solved._replace(

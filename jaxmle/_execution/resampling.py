@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from .._data.rows import Rows
 from .._data.stacks import Arrays
 from .._inference.covariances import cluster_sums
 from .._inference.simulation import Simulator, require_repeatable
@@ -54,7 +55,7 @@ def _replicate(problem: Problem, frequencies: Any, responses: Any) -> Problem:
     rows = problem.rows
     if responses is not None:
         return problem.with_rows(rows.replace(data={**rows.data, response_of(problem.model): responses}))
-    return problem.with_rows(rows.replace(frequencies=frequencies.astype(float)).take(np.flatnonzero(frequencies)))
+    return problem.resampled(frequencies)
 
 
 class Resampled(NamedTuple):
@@ -66,13 +67,19 @@ class Resampler:
     """By rows, by `cluster`, or from the model if `parametric`."""
 
     def __init__(self, fitted: Fitted, cluster: Any, parametric: bool, seed: int) -> None:
-        fitted.require_rows("The bootstrap")
+        fitted.require_information("The bootstrap")
+        if parametric or not fitted.problem.pieces:
+            fitted.require_rows("The bootstrap")
+        else:
+            fitted.require_units("The bootstrap")
+            fitted.require_unchanged()
         fitted.require_maximum("The bootstrap")
         self._fitted, self._seed, problem = fitted, seed, fitted.problem
         self._codes, self._simulator, rows = None, None, problem.rows
         if cluster is not None and parametric:
             raise ValueError("A parametric bootstrap draws rows independently, so it takes no `cluster`.")
-        if cluster is None and rows.frequencies is not None and (rows.frequencies % 1).any():
+        drawn = (rows if parametric else problem.units).frequencies
+        if cluster is None and drawn is not None and (drawn % 1).any():
             raise ValueError("The bootstrap draws whole rows, so `freq_weights` must be whole numbers.")
         if cluster is not None:
             self._codes, *others = fitted.clusters(cluster)
@@ -82,6 +89,8 @@ class Resampler:
             fitted.require_likelihood("A parametric bootstrap")
             require_repeatable(problem.model, "A parametric bootstrap")
             if rows.frequencies is not None:
+                if problem.pieces and problem.units.frequencies is not None:
+                    raise ValueError("A parametric bootstrap draws each group once, so it takes no `freq_weights`.")
                 if rows.nobs > MAX_EXPANDED_ROWS:
                     raise ValueError(
                         f"A parametric bootstrap draws each observation, and the limit is {MAX_EXPANDED_ROWS:,}."
@@ -95,13 +104,16 @@ class Resampler:
         rows = self._problem.rows
         if self._simulator is not None:
             return None, self._simulator.draw(random, count).astype(rows.data[response_of(self._problem.model)].dtype)
+        return np.hstack([self._times(random, count, each) for each in self._problem.strata]), None
+
+    def _times(self, random: np.random.Generator, count: int, rows: Rows) -> np.ndarray:
         if self._codes is None and rows.frequencies is not None:
-            return random.multinomial(int(rows.nobs), rows.frequencies / rows.nobs, count).astype(float), None
+            return random.multinomial(int(rows.nobs), rows.frequencies / rows.nobs, count).astype(float)
         units = rows.count if self._codes is None else int(self._codes.max()) + 1
         picks = random.integers(units, size=(count, units)) + units * np.arange(count)[:, None]
         times = np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape).astype(float)
         times = times if self._codes is None else times[:, self._codes]
-        return times if rows.frequencies is None else times * rows.frequencies, None
+        return times if rows.frequencies is None else times * rows.frequencies
 
     def run(self, count: int) -> Resampled:
         if not (isinstance(count, int | np.integer) and 2 <= count <= MAX_RESAMPLES):
@@ -109,7 +121,11 @@ class Resampler:
         fitted, problem, random = self._fitted, self._problem, np.random.default_rng(self._seed)
         settings = replace(fitted.settings, progress=False, starts=None)
         start = fitted.solved.point if fitted.status == "converged" else given_start(problem.layout, problem.levels())
-        packed = problem.rows.count * problem.layout.size <= _WORTH_PACKING and problem.layout.size <= 32
+        packed = (
+            problem.rows.count * problem.layout.size <= _WORTH_PACKING
+            and problem.layout.size <= 32
+            and not problem.pieces
+        )
         step, found = max(_NUMBERS_AT_ONCE // problem.rows.count, 1) if packed else 1, []
         with Progress("resamples", count, fitted.settings.progress) as progress:
             for first in range(0, count, step):
@@ -137,7 +153,7 @@ class Resampler:
     def _unit_scores(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The scores of the units that are drawn, and how many each stands for."""
         fitted, problem = self._fitted, self._fitted.solved.problem
-        if self._simulator is not None:
+        if self._simulator is not None and not problem.pieces:
             draws = max((1 << 17) // problem.rows.count, 1)
             simulator = Simulator(fitted.problem, fitted.problem.rows, fitted.solved.point)
             problem = problem.with_responses(simulator.draw(np.random.default_rng([self._seed, 1]), draws), 1 / draws)

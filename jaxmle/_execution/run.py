@@ -11,9 +11,10 @@ from .._likelihood.problem import Problem
 from .._solver.newton import FINE, NewtonState, brisk, certify, newton
 from .._solver.outcome import Cause, Summit, Verdict
 from .._solver.verdict import Kinds, settle
-from .climb import Loss, climb, climb_with
-from .device import DeviceSums, choose_devices
-from .host import LARGE_BLOCK, HostSums
+from .climb import Loss, climb
+from .descents import climb_with
+from .device import choose_devices, on_devices
+from .host import LARGE_BLOCK, HostSums, sums_of
 from .penalties import penalty_sums
 from .progress import Progress
 from .settings import Settings, Solved, observations
@@ -40,6 +41,10 @@ def mean_loss(sums: Any, held: np.ndarray | None = None, share: float = 1.0) -> 
     return loss
 
 
+def kinds_of(problem: Problem) -> Kinds:
+    return Kinds(problem.layout.unitless, problem.coefficients, problem.layout.logged)
+
+
 class Run:
     """A problem with its sums set up, and the history of the climbs on it."""
 
@@ -47,7 +52,7 @@ class Run:
         self.problem, self.settings, self.progress = problem, settings, progress
         rows, size = problem.rows, problem.layout.size
         self._devices = choose_devices(settings.device, rows.count * (size**2 + 1000) > _WORTH_A_GPU)
-        self._sums = DeviceSums(problem, self._devices) if self._devices else HostSums(problem)
+        self._sums = on_devices(problem, self._devices) if self._devices else sums_of(problem)
         self.count = float(observations(rows.count, rows.nobs))
         self._newton = newton(self.count, problem.layout.unitless, brisk(size) if self._sums.large else FINE)
         self.loss = mean_loss(self._sums)
@@ -72,7 +77,7 @@ class Run:
         optimizer, limit = self.settings.optimizer, self.settings.limit
         if optimizer is not None:
             device = self._devices[0] if self._devices else cpu()
-            return climb_with(optimizer, self.problem, self.loss, start, self.count, limit, self._watch, device)
+            return climb_with(self.problem, self.settings, self.loss, start, self.count, self._watch, device)
         # Rough steps save passes for Hessians, but there are more of them, and each has to factor one.
         row_cost = 30 + self.problem.kernel.shared + sum(design.cost for design in self.problem.designs)
         worthwhile = self.problem.rows.count * row_cost**2 > 10 * len(start) ** 3
@@ -123,6 +128,5 @@ class Run:
             state = climb(mean_loss(self._sums, held[0]), starts[0], self._newton, limit, self._watch)
             return Summit.of(state._replace(steps=state.steps + steps[0]))
 
-        kinds = Kinds(self.problem.layout.unitless, self.problem.coefficients, self.problem.layout.logged)
         again = climb_again if self.settings.optimizer is None else None
-        return settle(evaluate, again, Summit.of(state), start[None], kinds)
+        return settle(evaluate, again, Summit.of(state), start[None], kinds_of(self.problem))

@@ -10,13 +10,14 @@ from .._data.faults import refuse
 from .._data.roles import by_parameter, predictor_source
 from .._data.rows import column_faults, design_faults, learn_design
 from .._inference.hypotheses import ChiSquared, chi_squared
+from .._likelihood.binding import bind
 from .._likelihood.density import row_shapes
-from .._likelihood.problem import Problem, bind
+from .._likelihood.problem import Problem
 from .._solver.outcome import Cause, Summit, Verdict
 from .._wording import choices, listing
 from .expected import expected_information
 from .fitted import Fitted
-from .host import HostSums
+from .host import sums_of
 from .nesting import embedded
 from .row_scores import score_products
 from .settings import Solved
@@ -84,12 +85,15 @@ def _enlarged(small: Fitted, predictors: Any, release: Sequence[str] | str | Non
 def score_test(small: Fitted, predictors: Any, release: Any, kind: str) -> ChiSquared:
     if kind not in ("observed", "expected", "opg"):
         raise ValueError(f"For a score test, `cov` is 'observed', 'expected' or 'opg', not {kind!r}.")
+    small.without_effects("A score test")
+    small.require_information("A score test")
     small.require_likelihood("A score test")
     small.require_maximum("A score test")
     if small.problem.penalty is not None:
         raise ValueError("A score test needs a fit without a penalty.")
     small.require_unchanged()
     big = _enlarged(small, predictors, release)
+    big.layout.require_dense("A score test")
     if (point := embedded(small, big)) is None:
         raise ValueError(
             "The fit is not an inner point of the larger model. Its predictors must all be among the new ones, "
@@ -97,7 +101,7 @@ def score_test(small: Fitted, predictors: Any, release: Any, kind: str) -> ChiSq
         )
     problem = big.whitened()
     free = problem.in_solver_units(point)
-    _, score, hessian = HostSums(problem)(free, "hessian")
+    _, score, hessian = sums_of(problem)(free, "hessian")
     nothing = np.zeros(1)
     at_null = Solved(problem, Verdict(Summit(free[None], *[nothing] * 7), np.array([Cause.MAXIMUM]), nothing), nothing)
     information = (

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._likelihood.problem import Problem
+from .._solver.matrix_free import Curvature
 from .._solver.outcome import Verdict
 
 _MOST_OBSERVATIONS = 1e9  # beyond this, tolerances in standard errors would be below rounding
@@ -22,11 +23,14 @@ class Settings:
     seed: int = 0
     device: Any = None
     progress: bool | None = None
+    batch_size: int | None = None
 
     def __post_init__(self) -> None:
         for name, value in (("max_steps", self.max_steps or 0), ("seed", self.seed)):
             if not (isinstance(value, int | np.integer) and value >= 0):
                 raise ValueError(f"`{name}` must be a whole number, 0 or more, not {value!r}.")
+        if not (self.batch_size is None or (isinstance(self.batch_size, int | np.integer) and self.batch_size > 0)):
+            raise ValueError(f"`batch_size` must be a positive whole number, not {self.batch_size!r}.")
         starts = self.starts
         is_list = isinstance(starts, list | tuple) and starts and all(isinstance(each, Mapping) for each in starts)
         if not (starts is None or is_list or (isinstance(starts, int | np.integer) and starts > 0)):
@@ -53,6 +57,7 @@ class Solved(NamedTuple):
     bread: np.ndarray | None = None  # the inverse Hessian for sandwich errors, where it is not the verdict's
     penalty: float = 0.0  # at the estimate
     path: Sequence[np.ndarray] = ()  # the points on the way, in the user's units
+    curvature: Curvature | None = None  # where there are too many parameters for the verdict to hold a Hessian
 
     @property
     def free(self) -> np.ndarray:

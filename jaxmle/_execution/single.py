@@ -10,8 +10,10 @@ from .._likelihood.problem import Problem
 from .._likelihood.starts import given_start, listed_start, scattered
 from .._solver.outcome import STATUS_OF, Cause, count_maxima, is_better
 from .bad_start import BadStart, explain_bad_start, finite_start, refuse_bad_indices
+from .descents import steered_by_minibatches
 from .host import HostSums
 from .kinks import through_kinks
+from .lean import solve_lean
 from .penalties import with_penalty_apart
 from .progress import Progress
 from .rebasing import foldable, in_a_better_basis, mixable, nearly_collinear
@@ -29,7 +31,7 @@ def solve(problem: Problem, settings: Settings, given: np.ndarray | None = None)
 
 def _in_order(problem: Problem, settings: Settings, given: np.ndarray | None) -> Solved:
     """The best maximum, with any interchangeable components in their order."""
-    layout, whitened = problem.layout, problem.whitened()
+    layout, whitened = problem.layout, problem if problem.layout.is_large else problem.whitened()
     layout.require_freedom()
     if settings.listed_starts:
         given = given_start(layout, problem.levels()) if given is None else given
@@ -41,7 +43,12 @@ def _in_order(problem: Problem, settings: Settings, given: np.ndarray | None) ->
     refuse_bad_indices(whitened, whitened.in_solver_units(starts[0][0]))
     with Progress("steps", shown=settings.progress) as progress:
         best = None
-        if len(starts) > 1 and settings.starts is None and problem.rows.count > 4 * _SCREENING_ROWS:
+        if (
+            len(starts) > 1
+            and settings.starts is None
+            and problem.rows.count > 4 * _SCREENING_ROWS
+            and not problem.pieces
+        ):
             best = _screened(whitened, settings, progress, starts)
         best = best or _best_of(whitened, settings, progress, starts)
         order = None if problem.penalty or problem.springs else entry_order(problem, best.point[None])
@@ -98,7 +105,12 @@ def _best_of(problem: Problem, settings: Settings, progress: Progress, starts: l
 
 
 def _from(problem: Problem, settings: Settings, progress: Progress, start: np.ndarray, chosen: np.ndarray) -> Solved:
-    run, free = Run(problem, settings, progress), problem.in_solver_units(start)
+    free = problem.in_solver_units(start)
+    if settings.batch_size and settings.optimizer is None:
+        free = steered_by_minibatches(problem, settings, free)
+    if problem.layout.is_large:
+        return solve_lean(problem, settings, progress, free)
+    run = Run(problem, settings, progress)
     may_smooth = settings.optimizer is None and settings.limit > 10
     if may_smooth and _is_straight(problem, free) and (found := through_kinks(run, free)):
         return found
@@ -114,7 +126,7 @@ def _from(problem: Problem, settings: Settings, progress: Progress, start: np.nd
         raise BadStart(explain_bad_start(run.problem, free))
     solved = run.solved(state, free)
     cause = solved.verdict.cause[0]
-    if may_smooth and cause in PERHAPS_KINKED and problem.kernel.kinks:
+    if may_smooth and cause in PERHAPS_KINKED and problem.kinks:
         found = through_kinks(run, solved.verdict.summit.point[0])
         if found and found.height > solved.height - 1e-6:
             return found
@@ -125,7 +137,7 @@ def _from(problem: Problem, settings: Settings, progress: Progress, start: np.nd
         if found.verdict.cause[0] in (Cause.SEPARATED, Cause.AT_LIMIT) and found.height > solved.height - 1e-6:
             return found
     doubtful = solved.verdict.doubts is not None and cause != Cause.AT_EDGE
-    if settings.optimizer is not None or not doubtful:
+    if settings.optimizer is not None or not doubtful or problem.pieces:
         return solved
     # An intercept outside the design, such as a cutpoint, is beyond the reach of the design's own whitening.
     if foldable(problem).any() and nearly_collinear(foldable(problem), run.loss(free, "hessian")[2][None])[0]:
@@ -137,7 +149,7 @@ def _from(problem: Problem, settings: Settings, progress: Progress, start: np.nd
 
 def _is_straight(problem: Problem, free: np.ndarray) -> bool:
     """Whether kinks are all the curvature that some coordinate has, so that plain steps would be wasted."""
-    if not problem.kernel.kinks:
+    if not problem.kinks:
         return False
     _, gradient, hessian = HostSums(problem.take(spread(problem.rows.count, 1023)))(free, "hessian")
     return bool(((hessian.diagonal() == 0) & (gradient != 0)).any())

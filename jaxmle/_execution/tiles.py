@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from .._data.stacks import Arrays, prepared
 from .._likelihood.problem import FIRTH, Problem
 from .._likelihood.starts import first_finite, guessed_starts
-from .._likelihood.sums import Block, TracedDesign, linear_predictors, traced_sums
+from .._likelihood.sums import Block, misindexed_in, traced_sums
 from .._model import call
 from .device import by_columns
 from .firth import firth_in_tiles
@@ -146,12 +146,8 @@ class Tiles:
             return jnp.zeros(self._slots, bool)
 
         def of_tile(free: Any, block: Block) -> Any:
-            block = block._replace(designs=[TracedDesign(each) for each in block.designs])
-            eta, rest = linear_predictors(layout.terms, block, layout.expand(free, shared.pinned), jnp)
-            eta = jnp.zeros((0, len(block.weights))) if eta is None else eta
-            return self._kernel.misindexed(
-                eta, jnp.zeros(0) if rest is None else rest, block.data, shared.constants
-            ).sum()
+            point = layout.expand(free, shared.pinned)
+            return misindexed_in(self._kernel, layout.terms, point, block, shared.constants).sum()
 
         return self.by_fit(jax.vmap(of_tile, (0, self.axes))(self._by_tile(free.T), self.block)) > 0
 

@@ -62,6 +62,7 @@ def estimates(layout: Layout, verdict: Verdict, transform: np.ndarray | None) ->
     values, push = layout.report(point)
     spread, doubts, cause = push(in_user_units(verdict.root)), verdict.doubts, verdict.cause[:, None]
     if doubts is None:
+        spread[~HAS_MAXIMUM[verdict.cause]] = np.nan
         return Estimates(
             values,
             spread,
@@ -99,7 +100,7 @@ def estimates(layout: Layout, verdict: Verdict, transform: np.ndarray | None) ->
     runs_off = named & unbounded & ((np.abs(values) > 1e15) | (scales & (heading != 0)))
     concerned = np.where(stopped & (cause != Cause.BLOCKED), _unsettled(layout, verdict, spread) & free, weak | named)
     spread[weak | named | unbounded | stopped] = np.nan
-    flat = in_user_units(doubts.flat) @ np.cos(np.arange(len(layout.free)))
+    flat = in_user_units(doubts.flat) @ np.cos(np.arange(doubts.flat.shape[-1]))
     flat *= 1.0 if transform is None else 1e-3  # whitening stretches such a direction, and its rounding too
     return Estimates(
         np.where((weak & ~stopped) | runs_off, limits, values),

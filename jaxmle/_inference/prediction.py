@@ -10,18 +10,31 @@ from .._data.rows import Rows
 from .._likelihood.problem import Problem
 from .._model import ByName, Model, Rule, arguments, call
 from .._models.composing import cached
+from .._models.random_effects import EFFECT, averaged, given_effect
 from .._models.tails import lacks_tails, quantile_rule
 from .._wording import choices
 from .row_rule import RowRule, Target, target_of
 
 
-def target(model: Model, kind: str, q: Any = None) -> Target:
+def target(model: Model, kind: str, q: Any = None, effects: Any = True) -> Target:
+    """`effects` is that of `Fit.predict`."""
+    if not (isinstance(effects, bool) or effects == "average") or (
+        effects is not True and EFFECT not in model.arguments
+    ):
+        raise ValueError('`effects` goes with a random intercept, and is True, False or "average".')
+    if effects == "average" and kind == "quantile":
+        raise ValueError("The average of quantiles is no quantile. Pass effects=False, or use `simulate`.")
+    if model.grouping is not None and (model.grouping.rows or kind not in (*model.spaces, *model.link_args)):
+        raise ValueError(
+            f"`{model.name}` takes whole groups, so this gives only its parameters, such as "
+            f'kind="{next(iter(model.spaces))}". A single `Fit` also predicts the `mean` that the model was given.'
+        )
     if q is not None and kind != "quantile":
         raise ValueError('`q` goes with quantiles: predict(new, "quantile", q=...).')
     if q is not None or (kind == "quantile" and kind not in model.spaces):
         rule = _quantiles(model, q)
     elif kind in model.spaces or kind in model.link_args:
-        rule = _parameter(kind)
+        rule = _parameter(kind, model if EFFECT in model.arguments else None)
     elif kind not in ("mean", "label"):
         known = choices(kind, ["mean", "label", "quantile", *model.spaces, *model.link_args], "choices")
         raise ValueError(f"`{model.name}` cannot predict {kind!r}. {known}")
@@ -34,12 +47,15 @@ def target(model: Model, kind: str, q: Any = None) -> Target:
         )
     else:
         rule = model.mean
-    return target_of(model, rule, kind == "label")
+    return target_of(model, averaged(rule) if effects == "average" else rule, kind == "label")
 
 
 @cached
-def _parameter(name: str) -> Rule:
-    return ByName(lambda values: values[name], {name: True})
+def _parameter(name: str, with_effect: Model | None) -> Rule:
+    rule = ByName(lambda values: values[name], {name: True})
+    if with_effect is None or with_effect.link_args.get(name, (name,))[0] != next(iter(with_effect.spaces)):
+        return rule
+    return given_effect(with_effect, rule)
 
 
 def _quantiles(model: Model, q: Any) -> Rule:

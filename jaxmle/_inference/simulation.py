@@ -9,9 +9,11 @@ import numpy as np
 import scipy.special
 
 from .._data.rows import Rows
+from .._likelihood.grouped import GroupedProblem
 from .._likelihood.problem import Problem
 from .._model import ByName, Model, Rule, call
 from .._models.composing import Observed, cached, needs, response_of
+from .._models.random_effects import EFFECT
 from .._models.tails import just_below, lacks_tails, log_cdf, log_sf, quantile_rule, require_tails
 from .prediction import at_limits
 from .row_rule import RowRule, Target, target_of
@@ -32,6 +34,7 @@ def sampler_target(model: Model) -> Target:
 
 
 def require_repeatable(model: Model, purpose: str) -> None:
+    model = (model.grouping and model.grouping.rows) or model
     while isinstance(observed := model.logpdf, Observed):
         if not observed.repeatable:
             raise ValueError(
@@ -49,13 +52,25 @@ class Simulator:
     """Draws responses for some rows, at a point in the user's units."""
 
     def __init__(self, problem: Problem, rows: Rows, point: np.ndarray) -> None:
-        self._point, self._count = point[None], rows.count
-        self._rule = RowRule(problem, sampler_target(problem.model), _with_column(rows, "key", np.zeros(2, np.uint32)))
+        self._problem, self._point, self._count, grouping = problem, point[None], rows.count, problem.model.grouping
+        model, rows = problem.model, _with_column(rows, "key", np.zeros(2, np.uint32))
+        if grouping is not None and grouping.rows is not None:
+            model, rows = grouping.rows, _with_column(rows, EFFECT, np.zeros(()))
+        wanted = sampler_target(model)
+        self._rule = None if model.grouping else RowRule(problem.replace(model=model), wanted, rows)
 
     def draw(self, random: np.random.Generator, draws: int) -> np.ndarray:
         """(draws, rows, ...), with labels as their codes."""
-        keys = random.integers(1 << 32, size=(draws, self._count, 2), dtype=np.uint32)
-        return self._rule.repeated(self._point, "key", keys)
+        problem, rule = self._problem, self._rule
+        keys = random.integers(1 << 32, size=(draws, self._count if rule else problem.units.count, 2), dtype=np.uint32)
+        if not isinstance(problem, GroupedProblem):
+            return rule.repeated(self._point, "key", keys)  # pyright: ignore[reportOptionalMemberAccess]
+        if rule is None:
+            return np.stack([problem.evaluate(problem.model.sampler, self._point[0], True, each) for each in keys])  # pyright: ignore[reportArgumentType]
+        effects = random.normal(size=(draws, problem.units.count))[:, problem.members.of_rows]
+        return np.stack(
+            [rule.at(self._point, key=key, **{EFFECT: own}) for key, own in zip(keys, effects, strict=True)]
+        )
 
 
 def undetermined(problem: Problem, wanted: Target, rows: Rows, points: Sequence[np.ndarray]) -> Any:

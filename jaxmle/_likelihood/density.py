@@ -1,7 +1,7 @@
 """A model's functions, traced for one row in the coordinates that the solver moves."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -33,30 +33,48 @@ def trace_rule(
     """Its inputs: the data, then each part's coordinates (a constant's value), then what it closes over."""
 
     def of_row(*arrays: Any) -> Any:
-        values = dict(zip(data, arrays, strict=False))
         given = dict(zip(parts, arrays[len(data) :], strict=True))
-        natural = {part: each if part.is_constant else part.space.constrain(each) for part, each in given.items()}
-        for name, tree in trees.items():
-            values[name] = tree.build(natural[part] for part in parts if part.parameter == name)
-        for argument, (name, link) in model.link_args.items():
-            part = next(part for part in parts if part.parameter == name)
-            direct = part.space.link == link and not part.is_constant
-            values[argument] = given[part] if direct else link.forward(natural[part])
-        result = call(rule, values)
-        if result is None or isinstance(result, tuple | Mapping):
-            raise ValueError(f"`{model.name}` must return one number per row, but it returns {result!r}.")
-        return jnp.asarray(result)
+        return result_of(model, rule, dict(zip(data, arrays, strict=False)) | arguments_of(model, parts, trees, given))
 
     shapes = [part.space.value_shape if part.is_constant else part.space.inner_shape for part in parts]
+    return traced_with_floats(of_row, data, shapes, model.name, "one row of the data")
+
+
+def arguments_of(
+    model: Model, parts: Sequence[Part], trees: Mapping[str, Tree], given: Mapping[Part, Any]
+) -> dict[str, Any]:
+    """The parameters as a model's functions take them, from each part's coordinates or constant value."""
+    natural = {part: each if part.is_constant else part.space.constrain(each) for part, each in given.items()}
+    values = {
+        name: tree.build(natural[part] for part in parts if part.parameter == name) for name, tree in trees.items()
+    }
+    for argument, (name, link) in model.link_args.items():
+        part = next(part for part in parts if part.parameter == name)
+        direct = part.space.link == link and not part.is_constant
+        values[argument] = given[part] if direct else link.forward(natural[part])
+    return values
+
+
+def result_of(model: Model, rule: Rule, values: Mapping[str, Any]) -> Any:
+    result = call(rule, values)
+    if result is None or isinstance(result, tuple | Mapping):
+        raise ValueError(f"`{model.name}` must return one number per {_unit(model)}, but it returns {result!r}.")
+    return jnp.asarray(result)
+
+
+def _unit(model: Model) -> str:
+    return "group" if model.grouping else "row"
+
+
+def traced_with_floats(
+    function: Callable[..., Any], data: Shapes, shapes: Sequence[tuple[int, ...]], name: str, given: str
+) -> tuple[Program, list[np.ndarray]]:
+    """`function` of the data, and then of floats of these `shapes`."""
 
     def with_floats(names: Sequence[str]) -> tuple[Program, list[np.ndarray]]:
-        given = [jax.ShapeDtypeStruct(each.shape, float) if name in names else each for name, each in data.items()]
-        return trace(
-            of_row,
-            [*given, *(jax.ShapeDtypeStruct(each, float) for each in shapes)],
-            model.name,
-            exact="key" not in data,
-        )
+        own = [jax.ShapeDtypeStruct(each.shape, float) if name in names else each for name, each in data.items()]
+        own += [jax.ShapeDtypeStruct(each, float) for each in shapes]
+        return trace(function, own, name, given, exact="key" not in data)
 
     # Integers overflow silently, as in k**3, so only those that serve as indices or bounds stay integers.
     integers = [name for name, each in data.items() if each.dtype == np.int64]
@@ -81,7 +99,7 @@ def density(
     roles = tuple((part.name, part.is_constant, part.varies) for part in parts)
 
     def make() -> tuple[Density, list[np.ndarray]]:
-        program, closed_over = trace_rule(model, _one_number(model, data), parts, trees, data)
+        program, closed_over = trace_rule(model, one_number(model, data), parts, trees, data)
         key = fingerprint(program), tuple(data), roles
         return remembered(key, lambda: _density(model, program, parts, list(data))), closed_over
 
@@ -92,7 +110,7 @@ def density(
     return found, [*(part.pinned for part in parts if part.pinned is not None and part.is_constant), *closed_over]
 
 
-def _one_number(model: Model, data: Shapes) -> Rule:
+def one_number(model: Model, data: Shapes) -> Rule:
     def logpdf(values: dict[str, Any]) -> Any:
         result = call(model.logpdf, values)
         if result is None or isinstance(result, tuple | Mapping):
@@ -101,10 +119,10 @@ def _one_number(model: Model, data: Shapes) -> Rule:
         if result.size != 1 and not data:
             raise ValueError(f"`{model.name}` must return one number, but its result has shape {result.shape}. Sum it.")
         if result.size != 1:
-            shapes = ", ".join(f"`{name}` has shape {each.shape}" for name, each in data.items())
+            unit, shapes = _unit(model), ", ".join(f"`{name}` has shape {each.shape}" for name, each in data.items())
             raise ValueError(
-                f"`{model.name}` must return one number per row, but its result has shape {result.shape}. "
-                f"It is called with one row at a time, in which {shapes}. Sum over the row's entries if they are "
+                f"`{model.name}` must return one number per {unit}, but its result has shape {result.shape}. "
+                f"It is called with one {unit} at a time, in which {shapes}. Sum over the {unit}'s entries if they are "
                 "independent, and pass every array that has a value per row in `data`."
             )
         if not jnp.issubdtype(result.dtype, jnp.floating):

@@ -14,11 +14,18 @@ from .compiling import in_blocks, remembered
 from .layout import Layout
 from .program import Program, fingerprint, trace
 
+_FEW = 200  # coordinates. Forward mode costs a pass for each, but lets no NaN in from an unused branch.
+
 
 class _Params(dict):
     """Like `Fit.params`, but flat names can be looked up too."""
 
     by_flat_name: Mapping[str, Callable[[], Any]]
+
+    def replaced(self, values: Mapping[str, Any]) -> "_Params":
+        params = _Params({name: values.get(name, each) for name, each in self.items()})
+        params.by_flat_name = {**self.by_flat_name, **{name: lambda own=own: own for name, own in values.items()}}
+        return params
 
     def __missing__(self, name: Any) -> Any:
         if name not in self.by_flat_name:
@@ -79,12 +86,23 @@ class PointFunction:
         def total(point: Any) -> Any:
             return self.program(point, *constants)[0] @ weights
 
-        return [each(point) for each in (total, jax.jacfwd(total), jax.jacfwd(jax.jacfwd(total)))[:most]]
+        slope = (jax.grad if len(point) > _FEW else jax.jacfwd)(total)
+        return [each(point) for each in (total, slope, jax.jacfwd(slope))[:most]]
 
-    def weighted(self, points: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
+    def along(self, point: np.ndarray, direction: np.ndarray) -> list[np.ndarray]:
+        """The sum of the values, and its Hessian times `direction`."""
+        bare, weights = PointFunction(self.program, (), ()), np.ones(len(self.names))
+
+        def along(point: Any, direction: Any, constants: Any) -> Any:
+            found = jax.jvp(lambda at: bare.derivatives(at, weights, constants, 2), (point,), (direction,))
+            return [found[0][0], found[1][1]]
+
+        return jax.device_get(remembered(("along", self.key), lambda: jax.jit(along))(point, direction, self.constants))
+
+    def weighted(self, points: np.ndarray, weights: np.ndarray, most: int = 3) -> list[np.ndarray]:
         """`derivatives` at many points, each with its own weights."""
-        bare = PointFunction(self.program, (), ())
-        compiled = remembered(("weighted", self.key), lambda: jax.jit(jax.vmap(bare.derivatives, (0, 0, None))))
+        bare = functools.partial(PointFunction(self.program, (), ()).derivatives, most=most)
+        compiled = remembered(("weighted", self.key, most), lambda: jax.jit(jax.vmap(bare, (0, 0, None))))
         size = 64 if len(points) > 64 and points.shape[1] < 32 else 1
         return in_blocks(lambda block: compiled(*block, self.constants), (points, weights), len(points), size)
 
@@ -96,6 +114,6 @@ class PointFunction:
         return in_blocks(lambda block: compiled(block, self.constants), points, len(points), 16)
 
     def jacobian(self, point: np.ndarray) -> np.ndarray:
-        program = self.program
-        compiled = remembered(("jacobian", self.key), lambda: jax.jit(jax.jacfwd(lambda *at: program(*at)[0])))
+        program, slopes = self.program, jax.jacrev if len(point) > _FEW else jax.jacfwd
+        compiled = remembered(("jacobian", self.key), lambda: jax.jit(slopes(lambda *at: program(*at)[0])))
         return np.asarray(compiled(point, *self.constants))

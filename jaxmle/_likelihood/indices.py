@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -26,11 +27,18 @@ def disturbed(program: Program, values: Sequence[Any], from_data: Sequence[bool]
         makers.update(dict.fromkeys(equation.outvars, equation))
         if name == "select_n" and any(flags) and _wraps_negative(equation, makers):
             return [inputs[1]]
+        if name == "scan" and any(flags):
+            return apply(equation.replace(params={**equation.params, "jaxpr": looped(equation, flags)}), inputs)
         results = apply(equation, inputs)
         if name not in ("gather", "dynamic_slice") or not any(flags[1:]):
             return results
         changed = ~results[0] if results[0].dtype == bool else results[0] + (results[0] != -1) * 2 - 1
         return [jnp.where(_outside(equation, inputs), changed.astype(results[0].dtype), results[0])]
+
+    def looped(equation: Any, flags: list[int]) -> Any:
+        body, constants = Program.of(equation.params["jaxpr"])
+        shapes = [each.aval for each in body.inputs[: len(flags)]]
+        return jax.make_jaxpr(lambda *own: body.walk([*own, *constants], flags + [0] * len(constants), visit))(*shapes)
 
     return program.walk(values, from_data, visit)
 

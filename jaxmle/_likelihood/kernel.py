@@ -15,7 +15,8 @@ from .program import Program
 from .smoothing import DATA, PARAMETERS, smoothed
 
 # "products" are weighted outer products of the rows' scores, in the place of second derivatives.
-Order = Literal["value", "score", "hessian", "products"]
+# "along" takes a direction after the coordinates, and gives the Hessian times that in the place of the gradient.
+Order = Literal["value", "score", "hessian", "products", "along"]
 
 _MOST_NUMBERS = 1 << 24  # in any array that differentiating makes
 _LAPACK = ("cholesky", "triangular_solve", "lu", "qr", "geqrf", "eig", "eigh", "svd", "schur", "tridiagonal_solve")
@@ -59,12 +60,22 @@ class Kernel:
         self.program = program.between([*self.data.values(), *rest], program.outputs)
         self._by_row, self._shared, self._constants = by_row, shared, constants
         self.predictors, self.shared = (sum(each.aval.size for each in group) for group in (by_row, shared))
-        self.forward = forward or program.uses("while")
+        self.forward = forward or (self.program.uses("while") and not self._reverses())
         self._rebased, self._smoothed, self._uses_lapack = rebased, smoothed, self.program.uses(*_LAPACK)
         self.variant = functools.cache(self._variant)
-        width = self.program.widest([*self.data.values(), *by_row] if data else shared)
-        self.row_numbers = width * max(self.predictors, self.shared, 1)
+        self._width = self.program.widest([*self.data.values(), *by_row] if data else shared)
+        self.row_numbers = self._width * max(self.predictors, self.shared, 1)
         self.compiled = functools.cache(lambda order: tuned_jit(functools.partial(self.derivatives, order)))
+
+    def _reverses(self) -> bool:
+        """Reverse mode cannot go through a `while` loop, unless no derivative has to."""
+        moving = tuple(range(len(self.data), len(self.data) + len(self._by_row) + len(self._shared)))
+        shapes = [jax.ShapeDtypeStruct(each.aval.shape, each.aval.dtype) for each in self.program.inputs]
+        try:
+            jax.eval_shape(jax.grad(lambda *values: self.program(*values)[0], moving), *shapes)
+        except (ValueError, NotImplementedError):
+            return False
+        return True
 
     def run(self, compiled: Any, *arguments: Any) -> Any:
         """Call a compiled function of this kernel. Batched LAPACK calls side by side deadlock XLA's thread pool."""
@@ -78,9 +89,10 @@ class Kernel:
         """Of the only predictor or shared coordinate, where there is just one."""
         return [*self._by_row, *self._shared][0].aval.shape
 
-    def block_rows(self, most: int) -> int:
+    def block_rows(self, most: int, hessian: bool = True) -> int:
         """A power of two, smaller where rows are heavy."""
-        return min(most, 1 << max(int(math.log2(_MOST_NUMBERS / self.row_numbers)), 0))
+        numbers = self.row_numbers if hessian or self.forward else 8 * self._width
+        return min(most, 1 << max(int(math.log2(_MOST_NUMBERS / numbers)), 0))
 
     def _variant(self, **options: bool) -> "Kernel":
         """The same function with other options; see the constructor."""
@@ -134,6 +146,17 @@ class Kernel:
         def inspect(eta: Any, shared: Any, data: Sequence[Any], constants: Sequence[Any]) -> Any:
             of = functools.partial(self.rows, data=data, constants=constants)
             return of(eta, shared), jnp.concatenate(self._along_each(of, eta, shared)).T
+
+        return jax.jit(inspect)
+
+    @functools.cached_property
+    def compiled_values(self) -> Any:
+        """As `compiled_rows`, with the sum of the derivatives, where there are too many to take one by one."""
+
+        def inspect(eta: Any, shared: Any, data: Sequence[Any], constants: Sequence[Any]) -> Any:
+            of = functools.partial(self.rows, data=data, constants=constants)
+            value, slope = jax.jvp(of, (eta, shared), (jnp.ones_like(eta), jnp.ones_like(shared)))
+            return value, slope[:, None]
 
         return jax.jit(inspect)
 
@@ -192,7 +215,11 @@ class Kernel:
 
         if order == "value":
             return Derivatives(total(eta, shared))
-        if order == "products":
+        if order == "along":
+            at, way = zip(jnp.split(eta, 2), jnp.split(shared, 2), strict=True)
+            (value, _), (_, slopes) = jax.jvp(first, at, way)
+            second = ()
+        elif order == "products":
             a, b = self._along_each(of, eta, shared)
             value, slopes = total(eta, shared), (a * weights, b @ weights)
             second = a[:, None] * slopes[0], b[:, None] * slopes[0], (b * weights) @ b.T

@@ -1,5 +1,7 @@
 """Where each parameter sits among the solver's coordinates, and the way back to what is reported."""
 
+import collections
+import copy
 import functools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -15,7 +17,10 @@ from .compiling import in_blocks, remembered
 from .parameters import Part, Tree
 from .sums import Term
 
-MAX_COORDINATES = 10_000
+MAX_COORDINATES = 10_000_000
+MAX_DENSE_COORDINATES = 10_000  # wherever an information matrix is needed
+# Past either, a fit forms no Hessian. Its cost is a cube in all coordinates, and a pass for each shared one.
+MANY_COORDINATES, MANY_SHARED = 5_000, 1_000
 
 
 class Layout:
@@ -34,10 +39,7 @@ class Layout:
         self.entries = _slices(self.moving, (math.prod(part.shape) for part in self.moving))
         self.size = sum(part.size for part in self.moving)
         if self.size > MAX_COORDINATES:
-            raise ValueError(
-                f"The model has {self.size:,} parameters, and the limit is {MAX_COORDINATES:,}: "
-                "their information matrix would be too large. Merge rare levels, or fix some parameters."
-            )
+            raise ValueError(f"The model has {self.size:,} parameters, and the limit is {MAX_COORDINATES:,}.")
         widths = [1 if part.varies and part.columns is None else part.shape[-1] for part in self.term_parts]
         self.terms = tuple(Term(part.size // width, width) for part, width in zip(self.term_parts, widths, strict=True))
         self.pinned = self.point(lambda part: part.pinned)
@@ -48,6 +50,24 @@ class Layout:
         self.unitless = self.mask(lambda part: part.space.unitless if part.is_linked else False)
         self.logged = self.mask(lambda part: part.columns is not None and not part.space.is_real)
 
+    @property
+    def is_large(self) -> bool:
+        shared = self.size - sum(term.components * term.width for term in self.terms)
+        return self.size > MANY_COORDINATES or shared > MANY_SHARED
+
+    def require_dense(self, purpose: str) -> None:
+        if self.size > MAX_DENSE_COORDINATES:
+            raise ValueError(
+                f"{purpose} takes at most {MAX_DENSE_COORDINATES:,} parameters, not {self.size:,}: "
+                "their information matrix would be too large."
+            )
+
+    def without_terms(self) -> "Layout":
+        """For a kernel that takes every coordinate as shared."""
+        layout = copy.copy(self)
+        layout.terms, layout.term_parts = (), []
+        return layout
+
     def require_freedom(self) -> None:
         if not len(self.free):
             raise ValueError("Every parameter is fixed, so nothing is left to fit. `Likelihood` gives the value.")
@@ -56,7 +76,7 @@ class Layout:
     def entry_names(self) -> list[str]:
         names = [name for part in self.moving for name in part.names()]
         if len(set(names)) < len(names):
-            twice = {name for name in names if names.count(name) > 1}
+            twice = [name for name, count in collections.Counter(names).items() if count > 1]
             raise ValueError(f"More than one estimate would be named {listing(twice)}. Rename a column.")
         return names
 

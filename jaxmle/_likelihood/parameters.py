@@ -1,6 +1,7 @@
 """The user's `params` and `fixed`, read into a flat list of array-valued parts."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ import jax
 import numpy as np
 
 from .._data.rows import Recipe
-from .._model import Model, call, from_function, get_model
+from .._model import Model, Pending, arguments, call, from_function, get_model
 from .._spaces import Space, default_link, real
 from .._wording import choices, listing, shown
 
@@ -68,6 +69,10 @@ class Tree:
         return [leaf for leaf, static in zip(leaves, self.statics, strict=True) if static is None]
 
 
+class Unknown(np.ndarray):
+    """Stands for a value that JAX is tracing, of which only the shape can be checked."""
+
+
 def require_dicts(params: Any, fixed: Any) -> None:
     for label, given in (("params", params), ("fixed", fixed)):
         if given is not None and not isinstance(given, Mapping):
@@ -82,6 +87,12 @@ def whole_parameters(given: Mapping[str, Any]) -> dict[str, Any]:
 def as_model(model: Any, params: Mapping[str, Any] | None, fixed: Mapping[str, Any] | None) -> Model:
     """A `Model` of whatever `fit` was given, with the spaces that `params` declares."""
     require_dicts(params, fixed)
+    if isinstance(model, Pending):
+        inner = model.function
+        while isinstance(inner, Pending):
+            inner = inner.function
+        own = {name: each for name, each in (params or {}).items() if name in arguments(inner)}
+        return model.combine(as_model(model.function, own, fixed))
     if not callable(model) or isinstance(model, Model):
         return get_model(model)
     if not params:
@@ -105,10 +116,13 @@ def read_parameters(
     parts, trees = [], {}
     for name, declared in spaces.items():
         leaves, structure = jax.tree.flatten_with_path(declared, is_leaf=_is_array)
-        numeric = [(path, leaf) for path, leaf in leaves if _is_array(leaf)]
+        is_module = not isinstance(declared, tuple)  # a named tuple has fields too
+        moves = [_is_array(leaf) and not (is_module and _is_setting(path, leaf)) for path, leaf in leaves]
+        numeric = list(itertools.compress(leaves, moves))
         if not numeric:
             raise ValueError(f"The parameter `{name}` must be a number, an array or a space, not {declared!r}.")
-        trees[name] = tree = Tree(structure, tuple(None if _is_array(leaf) else leaf for _, leaf in leaves))
+        statics = tuple(None if moving else leaf for (_, leaf), moving in zip(leaves, moves, strict=True))
+        trees[name] = tree = Tree(structure, statics)
         starts = tree.arrays(params[name]) if name in params else [None] * len(numeric)
         values = tree.arrays(fixed[name]) if name in fixed else [None] * len(numeric)
         for (path, leaf), start, value in zip(numeric, starts, values, strict=True):
@@ -134,6 +148,12 @@ def _is_array(leaf: Any) -> bool:
     if isinstance(leaf, list | tuple) and not hasattr(leaf, "_fields"):
         return bool(leaf) and all(isinstance(each, int | float | np.number | list) and _is_array(each) for each in leaf)
     return isinstance(leaf, Space | int | float) or hasattr(leaf, "__array__")
+
+
+def _is_setting(path: Sequence[Any], leaf: Any) -> bool:
+    """A flag or a whole number in a field of a module, such as a size or a table of indices."""
+    in_module = any(isinstance(key, jax.tree_util.GetAttrKey) for key in path)
+    return in_module and not isinstance(leaf, Space) and np.asarray(leaf).dtype.kind in "biu"
 
 
 def _floats(value: Any, what: str) -> np.ndarray:
@@ -180,13 +200,15 @@ def _part(parameter: str, name: str, declared: Any, start: Any, value: Any, reci
 def checked_value(part: Part, value: Any, what: str, *, edges: bool = False) -> np.ndarray:
     """A value of the parameter, or of its coefficients if it has their shape."""
     what = f"{what} `{part.name}`"
-    value, space = _floats(value, what), part.space
+    unknown, value, space = isinstance(value, Unknown), _floats(value, what), part.space
     if part.columns is not None and value.shape == part.shape:
         space = real(shape=part.shape)
     elif value.ndim == 0 and space.elementwise:
         value = np.full(space.value_shape, value)
     if value.shape != space.value_shape:
         raise ValueError(f"{what} has shape {value.shape}, but the parameter has shape {part.shape}.")
+    if unknown:
+        return np.array(space.constrain(np.zeros(space.inner_shape)))
     if not space.contains(value, edges=edges):
         raise ValueError(f"{what} is {shown(value)}, but `{part.name}` must {space.rule}. Pass such a value.")
     return value

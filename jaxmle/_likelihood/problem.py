@@ -1,11 +1,10 @@
 """A model bound to its rows: all that is needed to compute the sums at any point."""
 
-import copy
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -13,19 +12,36 @@ import numpy as np
 from .._data.design import Design, spread
 from .._data.rows import Recipe, Rows
 from .._data.table import Table
-from .._model import ByName, Model, arguments, call, from_function
+from .._model import Model, call
+from .._wording import listing, shown
 from .compiling import remembered
-from .density import Shapes, density
 from .functions import PointFunction
 from .kernel import Kernel
 from .layout import Layout
-from .parameters import declared_spaces, read_parameters
 from .program import fingerprint, trace
 from .starts import default_start, first_finite, given_start, guessed_starts
 from .sums import Block, TracedDesign, linear_predictors
 
 FIRTH = "firth"
 _START_ROWS = 512  # always this many, so that a rule written with jax.numpy compiles once
+
+
+class Piece(NamedTuple):
+    """A plain problem whose sums are some of another's."""
+
+    problem: "Problem"
+    embedding: np.ndarray | None  # from the whole's free coordinates to its own; None if they are the same
+    units: np.ndarray  # the places of its rows among the whole's units
+
+    def own(self, free: Any) -> Any:
+        return free if self.embedding is None else self.embedding @ free
+
+
+def pulled_back(embedding: Any, sums: Sequence[Any]) -> Sequence[Any]:
+    """A piece's sums in the coordinates of the whole."""
+    if embedding is None:
+        return sums
+    return [sums[0], *(each @ embedding for each in sums[1:2]), *(embedding.T @ each @ embedding for each in sums[2:])]
 
 
 @dataclass(frozen=True)
@@ -44,6 +60,57 @@ class Problem:
     springs: Sequence[Callable[[np.ndarray], Sequence[np.ndarray]]] = ()  # further penalties, of points in NumPy
     table: Table | None = None  # that the rows were read from
     declared: tuple[Any, Any] = (None, None)  # the user's `params` and `fixed`
+    label: Any = None  # within a joint likelihood
+
+    @property
+    def pieces(self) -> Sequence[Piece]:
+        """Empty for a plain problem, in which one kernel serves all the rows."""
+        return ()
+
+    @property
+    def plain_pieces(self) -> Sequence[Piece]:
+        return self.pieces or [Piece(self, None, np.zeros(0, int))]
+
+    @property
+    def units(self) -> Rows:
+        """The count and the weights of what is independent: rows, or whole groups."""
+        return self.rows
+
+    @property
+    def strata(self) -> list[Rows]:
+        """The sets of units that a bootstrap draws from, each apart."""
+        return [self.units]
+
+    @property
+    def has_rows(self) -> bool:
+        return bool(self.rows.data)
+
+    @property
+    def block_limit(self) -> int | None:
+        """On the kernel's rows at once, where each stands for much."""
+        return None
+
+    @property
+    def work(self) -> int:
+        return self.rows.count
+
+    @property
+    def kinks(self) -> int:
+        """Those that can be rounded off."""
+        return 0 if self.pieces else self.kernel.kinks
+
+    def place(self, row: int) -> str:
+        """Completes a message about one of the kernel's rows."""
+        sources = self.recipe.roles.data
+        data = ", ".join(
+            f"{listing([sources[name] if isinstance(sources[name], str) else name])} is {shown(array[row])}"
+            for name, array in self.rows.data.items()
+        )
+        return f" in row {self.rows.position(row)}, where {data}" if data else ""
+
+    def resampled(self, times: np.ndarray) -> "Problem":
+        """With these frequencies for its units."""
+        return self.with_rows(self.rows.replace(frequencies=times.astype(float)).take(np.flatnonzero(times)))
 
     @functools.cached_property
     def total_weight(self) -> float:
@@ -169,11 +236,9 @@ class Problem:
 
         like = [*(each[0] for each in arrays), self.layout.pinned, *self.constants]
         shapes = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in like]
-        layout = copy.copy(self.layout)
-        layout.terms, layout.term_parts = (), []
         rows = self.rows.replace(data=dict(zip(names, arrays, strict=True)), designs={}, offsets={})
         folded = remembered(("folded", kernel, terms, *shapes), make)
-        return self.replace(rows=rows, layout=layout, kernel=folded, designs=[])
+        return self.replace(rows=rows, layout=self.layout.without_terms(), kernel=folded, designs=[])
 
     def rebased(self, basis: np.ndarray) -> "Problem":
         """With the shared coordinates taken along the columns of `basis`."""
@@ -208,39 +273,6 @@ class Problem:
         if weights is not None:
             return np.searchsorted(np.cumsum(weights), (np.arange(_START_ROWS) + 0.5) / _START_ROWS * self.total_weight)
         return spread(count, _START_ROWS) if count > _START_ROWS else np.arange(_START_ROWS) * count // _START_ROWS
-
-
-def bind(
-    model: Model,
-    recipe: Recipe,
-    rows: Rows,
-    shapes: Shapes,
-    params: Mapping[str, Any] | None,
-    fixed: Mapping[str, Any] | None,
-) -> Problem:
-    """`shapes` are those of one row's data."""
-    response = shapes.get(next(iter(model.data_arguments), ""))
-    spaces = declared_spaces(model, recipe, () if response is None else response.shape)
-    parts, trees = read_parameters(spaces, recipe, params or {}, fixed or {})
-    (kernel, products), constants = density(model, parts, trees, shapes)
-    layout = Layout(parts, trees, products)
-    return Problem(model, recipe, rows, layout, kernel, constants, [], declared=(params, fixed)).with_rows(rows)
-
-
-def whole_data_model(loglik: Callable[..., Any], params: Mapping[str, Any]) -> Model:
-    """A function of the params dict, as a model of a single row with no data."""
-    if set(params) <= set(arguments(loglik)) and len(arguments(loglik)) > 1:
-        return from_function(loglik, params)
-
-    name = getattr(loglik, "__name__", "loglik")
-
-    def of_dict(values: dict[str, Any]) -> Any:
-        try:
-            return loglik(values[next(iter(params))] if list(params) == list(arguments(loglik)) else values)
-        except KeyError as error:
-            raise ValueError(f"`{name}` reads the parameter {error}, which `params` lacks.") from error
-
-    return from_function(ByName(of_dict, dict.fromkeys(params, True), name), params)
 
 
 def joint_transform(layout: Layout, by_term: Sequence[np.ndarray | None]) -> np.ndarray | None:

@@ -12,7 +12,7 @@ from .layout import Layout
 from .parameters import Part, with_starts
 
 
-def _level(layout: Layout, part: Part, value: Any, levels: Sequence[Any], xp: Any, shift: Any = 0.0) -> Any:
+def level_of(layout: Layout, part: Part, value: Any, levels: Sequence[Any], xp: Any, shift: Any = 0.0) -> Any:
     """The coordinates that give every row `value`. `levels` are coefficients that make each design 1."""
     inner = xp.asarray(part.space.unconstrain(value))
     if not part.varies:
@@ -47,7 +47,7 @@ def _fill_given(
             point[..., layout.coordinates[part]] = (
                 value.reshape((*value.shape[:own_axes], -1))
                 if is_coefficients
-                else _level(layout, part, value, levels, np)
+                else level_of(layout, part, value, levels, np)
             )
     pinned = np.flatnonzero(~np.isnan(layout.pinned))
     point[..., pinned] = layout.pinned[pinned]
@@ -77,9 +77,9 @@ def default_start(layout: Layout, levels: Sequence[np.ndarray]) -> np.ndarray:
     """Each space's own start, or else the middle of its link scale."""
     point = np.zeros(layout.size)
     for part in layout.moving:
-        if part.space.start is not None and part.start is None:
+        if part.space.start is not None and part.start is None and (layout.terms or not part.varies):
             value = np.broadcast_to(np.asarray(part.space.start, float), part.space.value_shape)
-            point[layout.coordinates[part]] = _level(layout, part, value, levels, np)
+            point[layout.coordinates[part]] = level_of(layout, part, value, levels, np)
     return point
 
 
@@ -110,7 +110,7 @@ def _guessed(model: Model, layout: Layout, guesses: Any, offsets: Sequence[Any],
         if part not in values:
             return np.full(part.size, np.nan)
         value = xp.broadcast_to(xp.asarray(values[part], float), part.space.value_shape)
-        return _level(layout, part, value, levels, xp, shifts.get(part, 0.0))
+        return level_of(layout, part, value, levels, xp, shifts.get(part, 0.0))
 
     return xp.concatenate([inner(part) for part in layout.coordinates])
 

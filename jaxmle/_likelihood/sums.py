@@ -53,6 +53,43 @@ class TracedDesign:
         return (weights @ (self.columns[left] * other.columns[right]).T)[places.reshape(pairs.shape[1:])]
 
 
+class SparseRows(NamedTuple):
+    """A design as each row's non-zero values and their columns, padded with zeros to one length."""
+
+    values: Any
+    places: Any
+
+
+@dataclass(frozen=True)
+class _TracedSparse:
+    rows: SparseRows
+    width: int
+
+    def times(self, coefficients: Any) -> Any:
+        return (coefficients[:, self.rows.places] * self.rows.values).sum(axis=-1)
+
+    def weigh(self, weights: Any) -> Any:
+        return jnp.zeros((len(weights), self.width)).at[:, self.rows.places].add(weights[..., None] * self.rows.values)
+
+
+def _traced(terms: Sequence[Term], block: Block, common: Sequence[bool] = ()) -> Block:
+    return block._replace(
+        designs=[
+            _TracedSparse(own, term.width)
+            if isinstance(own, SparseRows)
+            else TracedDesign(own, bool(common) and common[at])
+            for at, (term, own) in enumerate(zip(terms, block.designs, strict=True))
+        ]
+    )
+
+
+def misindexed_in(kernel: Kernel, terms: Sequence[Term], point: Any, block: Block, constants: Sequence[Any]) -> Any:
+    """`Kernel.misindexed` of a block as `traced_sums` takes it."""
+    eta, shared = linear_predictors(terms, _traced(terms, block), point, jnp)
+    eta = jnp.zeros((0, len(block.weights))) if eta is None else eta
+    return kernel.misindexed(eta, jnp.zeros(0) if shared is None else shared, block.data, constants)
+
+
 def linear_predictors(terms: Sequence[Term], block: Block, point: Any, xp: Any) -> tuple[Any, Any]:
     """The rows' predictors and the shared coordinates at `point`; None where there are none."""
     etas, start = [], 0
@@ -97,14 +134,13 @@ def traced_sums(
 
     With `stand_in`, rows of no weight take the predictors of the first row that has some, as their data did.
     """
-    designs = [TracedDesign(columns, bool(common) and common[at]) for at, columns in enumerate(block.designs)]
 
     def differentiate(eta: Any, shared: Any) -> Derivatives:
         if stand_in and eta is not None:
             eta = jnp.where(block.weights > 0, eta, eta[:, jnp.argmax(block.weights > 0), None])
         return kernel.derivatives(order, eta, shared, block.weights, block.data, constants)
 
-    return block_sums(terms, block._replace(designs=designs), point, differentiate, jnp)
+    return block_sums(terms, _traced(terms, block, common), point, differentiate, jnp)
 
 
 def _join(arrays: list[Any], axis: int, xp: Any) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from .._model import ByName, Model, call, get_model
+from .._model import ByName, Model, call
 from .common import xp
 from .composing import (
     Limit,
@@ -13,6 +13,7 @@ from .composing import (
     Values,
     cached,
     columns,
+    combined,
     ends,
     guesses,
     in_support,
@@ -42,7 +43,8 @@ def censored(model: str | Model, event: str | None = None, lower: Any = None, up
         raise ValueError(f"`event` must be the name of a column of 0s and 1s, not {type(event).__name__}.")
     if event is None and lower is None and upper is None:
         raise ValueError('`censored` needs `event`, `lower` or `upper`, as in censored("weibull", event="died").')
-    return _censored(get_model(model), event, *read_limits(lower, upper))
+    limits = read_limits(lower, upper)
+    return combined(lambda each: _censored(each, event, *limits), model)
 
 
 @cached
@@ -113,7 +115,7 @@ def interval_censored(model: str | Model, lower: Any = None, upper: Any = None) 
     lower, upper = read_limits(lower, upper)
     if not columns(lower, upper):
         raise ValueError('`interval_censored` needs the names of columns, such as lower="first", upper="last".')
-    return _interval_censored(get_model(model), lower, upper)
+    return combined(lambda each: _interval_censored(each, lower, upper), model)
 
 
 @cached

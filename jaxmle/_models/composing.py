@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._model import ByName, Model, Rule, Support, arguments, call
+from .._model import ByName, Model, Pending, Rule, Support, arguments, call, get_model
 from .common import xp
 
 Values = dict[str, Any]
@@ -31,10 +31,23 @@ class Observed(ByName):
     repeatable: bool = field(kw_only=True)  # a draw from `latent` tells how it would have been observed
 
 
-def beneath_censoring(combine: Callable[[Model], Model], model: Model) -> Model:
-    if isinstance(model.logpdf, Observed):
-        return model.logpdf.observe(beneath_censoring(combine, model.logpdf.latent))
-    return combine(model)
+def combined(combine: Callable[[Model], Model], model: Any) -> Any:
+    """`combine` of a model of rows or its name, and of its refinements. A plain function waits for `params`."""
+    if isinstance(model, Pending) or (callable(model) and not isinstance(model, Model)):
+        return Pending(functools.partial(combined, combine), model)
+    model = get_model(model)
+    if model.grouping is not None:
+        raise ValueError(f"`{model.name}` takes whole groups of rows. Combine first, and group the result last.")
+    result, finer = combine(model), model.refined
+    return result if finer is None else result.replace(refined=lambda: combined(combine, finer()))
+
+
+def beneath_censoring(combine: Callable[[Model], Model], model: Any) -> Any:
+    def beneath(model: Model) -> Model:
+        observed = model.logpdf
+        return observed.observe(beneath(observed.latent)) if isinstance(observed, Observed) else combine(model)
+
+    return combined(beneath, model)
 
 
 def needs(*sources: Rule | Limit, without: Iterable[str] = ()) -> dict[str, bool]:

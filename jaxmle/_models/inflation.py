@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .. import special
-from .._model import ByName, Model, Rule, call, get_model
+from .._model import ByName, Model, Rule, call
 from .._spaces import unit_interval
 from .common import xp
 from .composing import (
@@ -31,7 +31,7 @@ def zero_inflated(model: str | Model) -> Model:
 
     If `model` cannot give a zero itself, as a continuous or zero-truncated one, this is a hurdle model.
     """
-    return beneath_censoring(_zero_inflated, get_model(model))
+    return beneath_censoring(_zero_inflated, model)
 
 
 def _gives_zeros(model: Model) -> bool:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._model import ByName, Model, call, get_model
+from .._model import ByName, Model, Support, call
 from .composing import (
     Limit,
     Values,
@@ -35,7 +35,7 @@ def truncated(model: str | Model, lower: Any = None, upper: Any = None) -> Model
     if lower is None and upper is None:
         raise ValueError('`truncated` needs `lower` or `upper`, as in truncated("poisson", lower=1).')
     limits = read_limits(lower, upper)
-    return beneath_censoring(lambda each: _truncated(each, *limits), get_model(model))
+    return beneath_censoring(lambda each: _truncated(each, *limits), model)
 
 
 @cached
@@ -44,17 +44,15 @@ def _truncated(model: Model, lower: Limit, upper: Limit) -> Model:
     require_unused(model, lower, upper)
     response = response_of(model)
 
-    def inside(values: Values) -> Any:
-        low, high = ends(values, lower, upper)
-        return (low <= values[response]) & (values[response] <= high)
-
     def span(values: Values) -> tuple[Any, Any]:
         low, high = ends(values, lower, upper)
         return just_below(model, low), high
 
     def logpdf(values: Values) -> Any:
         mass = log_between(model, values, *span(values))
-        return jnp.where(inside(values), call(model.logpdf, values) - mass, -jnp.inf)
+        return jnp.where(
+            _inside(values[response], *ends(values, lower, upper)), call(model.logpdf, values) - mass, -jnp.inf
+        )
 
     def logcdf(values: Values) -> Any:
         y, (low, high) = values[response], span(values)
@@ -81,21 +79,10 @@ def _truncated(model: Model, lower: Limit, upper: Limit) -> Model:
     tails = needs(model.logcdf, model.logsf, lower, upper)
     taken = needs(model.logpdf, model.logcdf, model.logsf, lower, upper)
     unconditional = needs(ByName(logpdf, taken), model.mean, without=[response])
-    limits = (("at least", lower), ("at most", upper))
-    phrase = "".join(
-        f", and {word} " + (f"`{limit}`" if isinstance(limit, str) else f"{limit:.15g}")
-        for word, limit in limits
-        if limit is not None
-    )
     result = model.replace(
         logpdf=ByName(logpdf, taken),
         name=f"truncated({model.name})",
-        support=support_of(
-            model,
-            phrase,
-            lambda data: inside(data) & in_support(model, data),
-            model.data_arguments | needs(lower, upper),
-        ),
+        support=between_limits(model, lower, upper),
         mean=ByName(mean, unconditional),
         logcdf=ByName(logcdf, tails),
         logsf=ByName(logsf, tails),
@@ -106,6 +93,23 @@ def _truncated(model: Model, lower: Limit, upper: Limit) -> Model:
         infinite=(*model.infinite, *columns(lower, upper)),
     )
     return result
+
+
+def _inside(y: Any, low: Any, high: Any) -> Any:
+    return (low <= y) & (y <= high)
+
+
+def between_limits(model: Model, lower: Limit, upper: Limit) -> Support:
+    def allowed(data: Values) -> Any:
+        return _inside(data[response_of(model)], *ends(data, lower, upper)) & in_support(model, data)
+
+    limits = (("at least", lower), ("at most", upper))
+    phrase = "".join(
+        f", and {word} " + (f"`{limit}`" if isinstance(limit, str) else f"{limit:.15g}")
+        for word, limit in limits
+        if limit is not None
+    )
+    return support_of(model, phrase, allowed, model.data_arguments | needs(lower, upper))
 
 
 def _integrated_mean(model: Model, values: Values) -> Any:

@@ -47,6 +47,12 @@ def chosen_entries(layout: Layout, names: str | Sequence[str] | None) -> list[in
     free = dict(zip(layout.names, layout.free_entries.tolist(), strict=True))
     if names is None:
         return list(free.values())
+    if (
+        isinstance(exact := [names] if isinstance(names, str) else names, list | tuple)
+        and exact
+        and all(isinstance(name, str) and name in free for name in exact)
+    ):
+        return [free[name] for name in dict.fromkeys(exact)]
     spellings = {}
     for flat in free:
         bare = re.sub(r"\[[^\]]*\]", "", flat)

@@ -68,17 +68,18 @@ class Derived:
         fitted, layout = self._fitted, self._fitted.layout
         fitted.require_maximum("A ratio")
         if names is None:
+            free = set(layout.names)
             of_labels = fitted.problem.model.labels in ("ordered", "unordered")
             parts = [
                 part for part in layout.moving if part.columns and (of_labels or part.space.link.name in _RATIO_LINKS)
             ]
-            names = [name for part in parts for name in part.names() if name in layout.names]
+            names = [name for part in parts for name in part.names() if name in free]
             if not names:
                 raise ValueError(
                     "No coefficient is on a log or logit scale. To take exp of others, pass their `names`."
                 )
         entries = chosen_entries(layout, names)
-        errors = np.linalg.norm(fitted.entry_root(Errors(cov, cluster, lags))[entries], axis=1)
+        errors = np.linalg.norm(fitted.entry_root(Errors(cov, cluster, lags), entries), axis=1)
         table = wald_frame(
             fitted.estimates.values[0, entries],
             errors,
@@ -104,7 +105,8 @@ class Derived:
     ) -> pd.DataFrame:
         """Each variable's effect on the prediction, averaged over the fit's rows with their weights.
 
-        A number gets its slope, and a factor the change from its first level to each other one.
+        A number gets its slope, and a factor the change from its first level to each other one. Random
+        intercepts are averaged over.
 
         Args:
             variables: Columns of the data, or of a matrix. By default, all that the prediction depends on.
@@ -115,10 +117,10 @@ class Derived:
         Returns:
             A table like `table()`, indexed by variable and contrast, and by outcome if there are several.
         """
-        fitted, problem = self._fitted, self._fitted.problem
+        fitted, problem = self._fitted, self._fitted.without_effects("A marginal effect")
         fitted.require_rows("A marginal effect")
         fitted.require_maximum("A marginal effect")
-        wanted = prediction.target(problem.model, kind, q)
+        wanted = prediction.target(problem.model, kind, q, problem.model is fitted.problem.model or "average")
         if prediction.in_jumps(problem.model, kind):
             raise ValueError(
                 'Labels, and quantiles of counts, move in jumps, so they have no margins. Use kind="mean".'
@@ -162,7 +164,8 @@ class Derived:
             else:
                 entries = chosen_entries(layout, [] if hypothesis is None else hypothesis)
             names, found = [layout.entry_names[at] for at in entries], fitted.estimates.values[0, entries]
-            spread, (low, high) = fitted.spread[entries], layout.entry_bounds()[:, entries]
+            spread = fitted.spread[entries] if fitted.solved.curvature is None else fitted.entry_root(Errors(), entries)
+            low, high = layout.entry_bounds()[:, entries]
         value = _one_each(value, len(names))
         for at in np.flatnonzero(~((low < value) & (value < high))).tolist():
             raise ValueError(

@@ -9,30 +9,30 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._data.new_rows import read_new_rows
-from .._data.rows import Rows
 from .._execution.fitted import Fitted
 from .._execution.resampling import Resampler
-from .._inference import bands, prediction, simulation
 from .._inference.covariances import Errors, default_lags
+from .._inference.prediction import in_places
 from .._inference.reported_scale import score_and_information
+from .._likelihood.grouped import GroupedProblem
+from .._likelihood.joint import JointProblem
 from .._likelihood.problem import FIRTH
 from .._model import Model
-from .._models.composing import response_of
 from .._threads import numerics
 from .._wording import counted
 from . import plots
-from .base import Frozen, computing, generator, read_only, wald_frame
+from .base import Frozen, chosen_entries, computing, generator, read_only, wald_frame
 from .bootstrap import Bootstrap
 from .derived import Derived
 from .messages import FitWarning, describe
+from .predicting import Predicting
 from .profiling import Profiling
 from .summary import Summary, role_facts
 
-MAX_SIMULATED = 1_000_000_000
+_SHOWN_OF_MANY = 10
 
 
-class Fit(Profiling, Derived, Frozen):
+class Fit(Predicting, Profiling, Derived, Frozen):
     """Estimates, their errors, and a verdict on whether to trust them. Made by `jaxmle.fit`."""
 
     def __init__(self, fitted: Fitted, nobs: float | None = None) -> None:
@@ -98,7 +98,7 @@ class Fit(Profiling, Derived, Frozen):
     def nobs(self) -> float:
         """The rows used, or the sum of their frequencies. NaN without data, unless `nobs=` was given."""
         rows = self._problem.rows
-        nobs = self._nobs if self._nobs is not None else rows.nobs if rows.data else math.nan
+        nobs = self._nobs if self._nobs is not None else rows.nobs if self._problem.has_rows else math.nan
         return int(nobs) if float(nobs).is_integer() else nobs
 
     @property
@@ -115,11 +115,12 @@ class Fit(Profiling, Derived, Frozen):
         """NaN where the number of observations is unknown or 1."""
         return (math.log(self.nobs) if self.nobs > 1 else math.nan) * self._freedom("BIC") - 2 * self.loglik
 
-    def _freedom(self, purpose: str) -> int:
+    def _freedom(self, purpose: str) -> float:
         self._fitted.require_likelihood(purpose)
         if self._problem.penalty not in (None, FIRTH):
             raise ValueError(f"{purpose} is not defined with a penalty, under which parameters are not wholly free.")
-        return self._fitted.freedom
+        uncounted = self._solved.curvature is not None and self.status == "not_identified"
+        return math.nan if uncounted else self._fitted.freedom
 
     @property
     def score(self) -> np.ndarray:
@@ -129,6 +130,7 @@ class Fit(Profiling, Derived, Frozen):
     @property
     def information(self) -> np.ndarray:
         """Minus the Hessian of the log-likelihood in the reported values, in the order of `names`."""
+        self._fitted.require_information("`information`")
         return self._derivatives[1]
 
     @functools.cached_property
@@ -139,19 +141,18 @@ class Fit(Profiling, Derived, Frozen):
         if transform is not None:
             inverse = np.linalg.inv(transform[np.ix_(free, free)])
             gradient, hessian = gradient @ inverse, inverse.T @ hessian @ inverse
-        found = score_and_information(self._layout, self._estimates.point[0], gradient, hessian)
+        found = score_and_information(
+            self._layout, self._estimates.point[0], gradient, hessian if hessian.size else None
+        )
         return [read_only(each) for each in found]
 
-    def _entry_errors(self, errors: Errors) -> np.ndarray:
-        free = self._layout.free_entries
-        return (
-            self._errors[free]
-            if all(each is None for each in errors)
-            else np.linalg.norm(self._fitted.entry_root(errors)[free], axis=1)
-        )
+    def _entries(self, names: Any) -> Any:
+        return self._layout.free_entries if names is None else chosen_entries(self._layout, names)
 
     @computing()
-    def cov(self, kind: str | None = None, cluster: Any = None, *, lags: int | None = None) -> np.ndarray:
+    def cov(
+        self, kind: str | None = None, cluster: Any = None, *, lags: int | None = None, names: Any = None
+    ) -> np.ndarray:
         """The covariance of the estimates, in the order of `names`, without refitting.
 
         Args:
@@ -160,33 +161,49 @@ class Fit(Profiling, Derived, Frozen):
                 By default observed, or sandwich with sampling weights or `cluster`.
             cluster: A column or a label for each row, or a list of two for two-way clustering.
             lags: For "hac". By default 4 (n/100)^(2/9), rounded down.
+            names: Flat names, parameters or terms, in the place of all the estimates.
         """
-        spread = self._fitted.entry_root(Errors(kind, cluster, lags))[self._layout.free_entries]
+        spread = self._fitted.entry_root(Errors(kind, cluster, lags), self._entries(names))
         return spread @ spread.T
 
     def table(
-        self, level: float = 0.95, cov: str | None = None, cluster: Any = None, *, lags: int | None = None
+        self,
+        level: float = 0.95,
+        cov: str | None = None,
+        cluster: Any = None,
+        *,
+        lags: int | None = None,
+        names: Any = None,
     ) -> pd.DataFrame:
-        """Estimates, errors, tests of 0 and Wald intervals, by flat name. See `Fit.cov` for the kinds of errors."""
-        values = self._estimates.values[0, self._layout.free_entries] * (
-            math.nan if self.status == "not_converged" else 1
-        )
+        """Estimates, errors, tests of 0 and Wald intervals, by flat name. See `Fit.cov` for the arguments.
+
+        A fit with too many parameters to form the information gives errors only for the `names` that are chosen.
+        """
+        asked, entries, layout = Errors(cov, cluster, lags), self._entries(names), self._layout
+        values = self._estimates.values[0, entries] * (math.nan if self.status == "not_converged" else 1)
         with computing():
-            errors = self._entry_errors(Errors(cov, cluster, lags))
-            return wald_frame(values, errors, pd.Index(self.names, name="name"), level, self._layout.bounds())
+            if names is None and all(each is None for each in asked):
+                errors = self._errors[entries]
+            else:
+                errors = np.linalg.norm(self._fitted.entry_root(asked, entries), axis=1)
+            index = pd.Index([layout.entry_names[at] for at in entries], name="name")
+            return wald_frame(values, errors, index, level, layout.entry_bounds()[:, entries])
 
     def summary(
         self, level: float = 0.95, cov: str | None = None, cluster: Any = None, *, lags: int | None = None
     ) -> Summary:
         """The verdict, each argument's role and the table: text, or HTML in a notebook."""
-        table = self.table(level, cov, cluster, lags=lags).astype(object)
         facts, measures, fitted = role_facts(self._problem), f"{self.loglik:.10g}", self._fitted
+        shown = None if self._solved.curvature is None else self.names[:_SHOWN_OF_MANY]
+        table = self.table(level, cov, cluster, lags=lags, names=shown).astype(object)
+        if shown:
+            facts.append(("Shown", f"the first {len(shown)} of {len(self.names):,} estimates"))
         if not math.isnan(self.nobs):
             dropped = f" ({counted(self.dropped, 'row')} dropped for missing values)" if self.dropped else ""
             facts.append(("Observations", f"{self.nobs:,.10g}{dropped}"))
         if self._problem.penalty is not None:
             measures += f" ({self.penalized_loglik:.10g} with the penalty)"
-        elif not fitted.surveyed:
+        elif not fitted.surveyed and not math.isnan(self.aic):
             measures += f" (AIC {self.aic:.8g}" + ("" if math.isnan(self.bic) else f", BIC {self.bic:.8g}") + ")"
         kind = Errors(cov, cluster, lags).checked(fitted.surveyed).kind
         if cluster is not None:
@@ -200,122 +217,28 @@ class Fit(Profiling, Derived, Frozen):
             table[column] = ["" if np.isnan(each) else format(each, digits) for each in table[column]]
         return Summary(f"Maximum-likelihood fit of {self.model.name}", self.message, facts, table)
 
-    def _rows_for(self, wanted: Sequence[prediction.Target], new: Any, offset: Any) -> tuple[Rows, int]:
-        """The rows that can be predicted, and how many there are in all."""
-        problem = self._problem
-        if new is not None:
-            parameters, data = (
-                [name for each in wanted for name in getattr(each, field)] for field in ("parameters", "data")
-            )
-            return read_new_rows(problem.model, problem.recipe, new, offset, parameters, data)
-        if offset is not None:
-            raise ValueError("An `offset` goes with new rows: pass them too.")
-        self._fitted.require_unchanged()
-        return problem.rows, problem.recipe.total
-
     @computing()
-    def predict(
-        self,
-        new: Any = None,
-        kind: str = "mean",
-        *,
-        q: Any = None,
-        offset: Any = None,
-        interval: str | None = None,
-        level: float = 0.95,
-        cov: str | None = None,
-        cluster: Any = None,
-        lags: int | None = None,
-    ) -> Any:
-        """A prediction for each row; NaN where the fit does not determine it.
+    def influence(self) -> pd.DataFrame:
+        """How far each row moves each estimate: to first order, the estimate less what it would be without the row.
 
-        Args:
-            new: A table or a matrix like the fit's, or {parameter: matrix}. By default, the fit's own rows.
-            kind: "mean" (for a binary model, the probability of success), "label" (the likeliest),
-                "quantile", or the name of a parameter.
-            q: The probability below the quantile. A list of them adds a last axis to the result.
-            offset: As in `fit`. Needed if the fit had one, unless `new` has a column of the same name.
-            interval: "confidence" for the prediction itself, or "prediction" for a new response. It has this
-                `level`, and errors as in `Fit.cov`.
-
-        Returns:
-            An array. With `interval`, a frame by row with `estimate`, its `se`, `lower` and `upper`.
+        It is the estimates' derivative in the row's frequency. Under a grouped model, the frame goes by group.
         """
-        problem, fitted, errors = self._problem, self._fitted, Errors(cov, cluster, lags)
-        wanted = prediction.target(problem.model, kind, q)
-        if interval is None and any(each is not None for each in errors):
-            raise ValueError('`cov`, `cluster` and `lags` go with an interval, such as interval="confidence".')
-        if interval not in (None, "confidence", "prediction") or (interval and wanted.as_labels):
-            raise ValueError('`interval` must be "confidence" or "prediction", and labels have neither.')
-        of_response = [bands.level_target(problem.model)] if interval == "prediction" else []
-        rows, count = self._rows_for([wanted, *of_response], new, offset)
-        if interval is None:
-            values = prediction.predict(problem, wanted, rows, fitted.points)
-            return prediction.finished(values, wanted, problem.recipe.labels, rows.positions, count)
-        fitted.require_maximum("An interval")
-        uncertainty = fitted.uncertainty(errors)
-        band = bands.confidence_band(problem, wanted, kind, rows, fitted.points, uncertainty, level).reshape(
-            rows.count, -1, 4
+        fitted, problem = self._fitted, self._problem
+        effects = fitted.influence()
+        if isinstance(problem, GroupedProblem):
+            return pd.DataFrame(effects, problem.keys, pd.Index(self.names))
+        if isinstance(problem, JointProblem):
+            places = [
+                own.keys if isinstance(own, GroupedProblem) else own.rows.position(np.arange(own.rows.count))
+                for own in problem.members.values()
+            ]
+            index = [(label, each) for label, own in zip(problem.members, places, strict=True) for each in own]
+            return pd.DataFrame(effects, pd.MultiIndex.from_tuples(index, names=["part", "row"]), pd.Index(self.names))
+        effects = in_places(effects, problem.rows.positions, problem.recipe.total)
+        index = problem.table and problem.table.index
+        return pd.DataFrame(
+            effects, index if index is not None and len(index) == len(effects) else None, pd.Index(self.names)
         )
-        if of_response:
-            band[..., 2:] = bands.prediction_band(problem, rows, fitted.points[0], uncertainty, level)[:, None]
-        band = prediction.in_places(band, rows.positions, count)
-        outcomes = prediction.outcome_names(problem, kind, q, band.shape[1])
-        index = new.index if isinstance(new, pd.DataFrame) else pd.RangeIndex(count)
-        if len(outcomes) > 1:
-            index = pd.MultiIndex.from_product(
-                [index.to_flat_index(), outcomes], names=[index.name or "row", "outcome"]
-            )
-        return pd.DataFrame(band.reshape(-1, 4), index, pd.Index(["estimate", "se", "lower", "upper"]))
-
-    @computing()
-    def simulate(self, draws: int | None = None, new: Any = None, *, seed: int = 0, offset: Any = None) -> np.ndarray:
-        """Responses drawn from the fitted model, one for each row; uncensored if the model censors.
-
-        Args:
-            draws: How many data sets, along a new first axis, as `fit_many` takes them.
-            new: Other rows, with their `offset`, as in `predict`.
-        """
-        problem, fitted, random = self._problem, self._fitted, generator(seed)
-        fitted.require_maximum("Simulating")
-        wanted = simulation.sampler_target(problem.model)
-        rows, count = self._rows_for([wanted], new, offset)
-        if draws is not None and not (isinstance(draws, int | np.integer) and 0 < draws * count <= MAX_SIMULATED):
-            raise ValueError(
-                f"`draws` must be a positive whole number, for at most {MAX_SIMULATED:,} responses in all. "
-                "Other rows go in `new=`."
-            )
-        values = simulation.Simulator(problem, rows, fitted.solved.point).draw(random, draws or 1)
-        if fitted.estimates.flat.any():
-            values[:, simulation.undetermined(problem, wanted, rows, fitted.points)] = np.nan
-        values = np.moveaxis(prediction.in_places(np.moveaxis(values, 0, 1), rows.positions, count), 1, 0)
-        values = values if problem.recipe.labels is None else prediction.labelled(values, problem.recipe.labels)
-        return values[0] if draws is None else values
-
-    @computing()
-    def residuals(self, kind: str = "quantile", *, seed: int = 0) -> np.ndarray:
-        """One for each row of the data; NaN for a row that was left out.
-
-        Args:
-            kind: "quantile" residuals are standard normal if the model is right. Where the response is a count,
-                a label or censored, they are randomized with `seed`. "response" gives the response less its mean.
-        """
-        problem, fitted = self._problem, self._fitted
-        fitted.require_rows("A residual")
-        fitted.require_maximum("A residual")
-        if kind == "quantile":
-            values = simulation.quantile_residuals(problem, fitted.solved.point, generator(seed))
-        elif kind != "response":
-            raise ValueError(f'`kind` must be "quantile" or "response", not {kind!r}.')
-        elif simulation.latent_model(problem.model) is not problem.model or problem.model.labels in (
-            "ordered",
-            "unordered",
-        ):
-            raise ValueError(f'The response of `{problem.model.name}` is not a known number. Use kind="quantile".')
-        else:
-            mean = prediction.predict(problem, prediction.target(problem.model, "mean"), problem.rows, fitted.points)
-            values = problem.rows.data[response_of(problem.model)] - mean
-        return prediction.in_places(values, problem.rows.positions, problem.recipe.total)
 
     def bootstrap(
         self, resamples: int = 1000, *, cluster: Any = None, parametric: bool = False, seed: int = 0

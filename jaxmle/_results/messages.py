@@ -73,6 +73,14 @@ _TEMPLATES = {
         "curvature to check or to give errors. The log-density may have a kink or a jump there, or lose digits. "
         + _GO_ON
     ),
+    Cause.INEXACT: (
+        "Not converged: even at its finest, the model's numerical integral still changes when it is refined. The "
+        "function may have a kink, several peaks or a very narrow one. " + _GO_ON
+    ),
+    Cause.UNCHECKED: (
+        "Not converged: the score is zero, but the information is too ill-conditioned to check without forming it. "
+        "Centre the predictors, or add a ridge as `penalty`. " + _GO_ON
+    ),
 }
 
 

@@ -32,9 +32,10 @@ def _response_name(fit: "Fit") -> str:
 
 
 def _density(fit: "Fit", ax: Any, *, bins: Any = None) -> None:
-    fitted, model = fit._fitted, fit.model
+    fitted = fit._fitted
     fitted.require_rows("This plot")
-    problem, rows, name = fitted.problem, fitted.problem.rows, response_of(model)
+    problem = fitted.by_rows("This plot")
+    model, rows, name = problem.model, problem.rows, response_of(problem.model)
     y = rows.data[name]
     if isinstance(model.logpdf, Observed) or y.ndim > 1:
         raise ValueError('A histogram shows neither censored nor vector responses. For the first, use plot("qq").')
@@ -78,12 +79,14 @@ def _density(fit: "Fit", ax: Any, *, bins: Any = None) -> None:
 
 def _qq(fit: "Fit", ax: Any, *, level: float = 0.95, seed: int = 0) -> None:
     half_width(level)
-    fitted, rows = fit._fitted, fit._fitted.problem.rows
+    fitted = fit._fitted
     fitted.require_rows("This plot")
+    problem = fitted.by_rows("This plot")
+    rows = problem.rows
     if rows.frequencies is not None:  # each observation of a row needs its own random place
         places = (np.arange(count := int(np.clip(round(rows.nobs), 1, 1e6))) + 0.5) * rows.nobs / count
         rows = rows.take(np.searchsorted(np.cumsum(rows.frequencies), places)).replace(frequencies=None)
-    residuals = quantile_residuals(fitted.problem.with_rows(rows), fitted.solved.point, generator(seed))
+    residuals = quantile_residuals(problem.with_rows(rows), fitted.solved.point, generator(seed))
     order = np.argsort(residuals)
     weights = np.ones(rows.count) if rows.sampling is None else rows.sampling / rows.sampling.mean()
     ranks, count = np.cumsum(weights[order]) - (weights[order] - 1) / 2, rows.nobs
@@ -138,7 +141,7 @@ def _coefficients(fit: "Fit", ax: Any, names: Any = None, *, level: float = 0.95
     layout = fit._fitted.layout
     slopes = [name for name in fit.names if ":" in name and not name.endswith(":Intercept")]
     chosen = [layout.entry_names[at] for at in chosen_entries(layout, names or slopes or None)]
-    table, places = fit.table(level, **errors).loc[chosen], np.arange(len(chosen))
+    table, places = fit.table(level, **errors, names=chosen), np.arange(len(chosen))
     known = table.se.notna().to_numpy()
     if table.z.notna().any():
         ax.axvline(0, color=_GUIDE, linewidth=0.8)
@@ -257,7 +260,7 @@ _KINDS: dict[str, Callable[..., None]] = {
 
 def _usual_kind(fit: "Fit") -> str:
     model, rows = fit.model, fit._fitted.problem.rows
-    if not rows.data or rows.data[response_of(model)].ndim > 1:
+    if not rows.data or rows.data[response_of(model)].ndim > 1 or (model.grouping and not model.grouping.rows):
         return "coefficients"
     if model.labels:
         return "calibration" if rows.designs else "density"

@@ -41,6 +41,7 @@ class Profiling:
     def _quantities(self, names: Any) -> tuple[Scales, list[str], np.ndarray, np.ndarray]:
         """How they are profiled, and their names, estimates and observed errors."""
         fitted, layout = self._fitted, self._fitted.layout
+        fitted.require_information("A profile")
         fitted.require_likelihood("A profile")
         if callable(names):
             function = PointFunction.of(names, layout)

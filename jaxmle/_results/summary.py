@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 
 from .._data.formula import Formula
+from .._likelihood.grouped import GroupedProblem
+from .._likelihood.joint import JointProblem
 from .._likelihood.problem import FIRTH, Problem
 from .._wording import listing, printable, shown
 
@@ -56,6 +58,14 @@ def _number(value: Any) -> str:
 
 def role_facts(problem: Problem) -> list[tuple[str, str]]:
     """What each argument of the log-density is."""
+    if isinstance(problem, JointProblem):
+        return [
+            (f"{label}: {name}" if name else str(label), text)
+            for label, own in problem.members.items()
+            for name, text in (
+                [("", own.model.name), *role_facts(own)] if own.has_rows else [("", "a function of the parameters")]
+            )
+        ]
     model, roles, labels = problem.model, problem.recipe.roles, problem.recipe.labels
     facts = []
     for at, argument in enumerate(model.data_arguments):
@@ -80,6 +90,12 @@ def role_facts(problem: Problem) -> list[tuple[str, str]]:
             pinned = zip(part.names(), np.ravel(part.pinned), strict=True)  # pyright: ignore
             words += [f"{each} fixed at {value:.6g}" for each, value in pinned if not np.isnan(value)][:8]
         facts.append((name, ", ".join(words)))
+    if isinstance(problem, GroupedProblem):
+        by, order = (
+            f" by {listing(roles.groups)}" * bool(roles.groups),
+            "" if roles.order is None else f", in the order of {listing([roles.order])}",
+        )
+        facts.append(("Groups", f"{problem.units.count:,}{by}{order}"))
     for kind, source in (("frequencies", roles.frequencies), ("sampling weights", roles.sampling)):
         if source is not None:
             facts.append(("Weights", f"{kind} {listing([source])}"))

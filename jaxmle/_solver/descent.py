@@ -24,11 +24,31 @@ def begin(optimizer: Any, point: Any) -> Descent:
 
 
 def descend(
-    optimizer: Any, loss: Callable[[Any, Any], list[Any]], descent: Descent, steps: int, limit: Any
+    optimizer: Any, loss: Callable[..., list[Any]], descent: Descent, steps: int, limit: Any
 ) -> tuple[Descent, Any]:
-    """Up to `steps` more steps, `limit` in all, and the loss after each. `loss` takes a point and an order."""
+    """Up to `steps` more steps, `limit` in all, and the loss after each. `loss` takes a point, an order and a step."""
     optimizer = optax.with_extra_args_support(optimizer)
 
+    def step(carry: Any, at: Any) -> Any:
+        now, value, gradient = carry
+        value_fn = _value_fn(lambda point, order: loss(point, order, at))
+        hessian = loss(now.point, "hessian", at)[2]  # the compiler drops it unless the optimizer reads it
+        updates, state = optimizer.update(
+            gradient, now.state, now.point, value=value, grad=gradient, hessian=hessian, value_fn=value_fn
+        )
+        point = now.point + updates
+        after = loss(point, "score", at + 1)
+        going = ~now.failed & (now.steps < limit)
+        finite = jnp.isfinite(after[0] + after[1].sum())
+        moved, stayed = (Descent(point, state, now.steps + 1, now.failed), *after), carry
+        now, value, gradient = algebra_for(point).pick(going & finite, moved, stayed)
+        return (now._replace(failed=now.failed | (going & ~finite)), value, gradient), value
+
+    (descent, _, _), values = jax.lax.scan(step, (descent, *loss(descent.point, "score", 0)), jnp.arange(steps))
+    return descent, values
+
+
+def _value_fn(loss: Callable[[Any, Any], list[Any]]) -> Callable[..., Any]:
     # optax passes every extra argument on to `value_fn`, and its line search accepts -inf.
     def value_fn(point: Any, hessian: Any = None) -> Any:
         value = value_with_slope(point)
@@ -43,22 +63,26 @@ def descend(
         value, gradient = loss(primals[0], "score")
         return value, gradient @ tangents[0]
 
-    def step(carry: Any, _: Any) -> Any:
-        now, value, gradient = carry
-        hessian = loss(now.point, "hessian")[2]  # the compiler drops it unless the optimizer reads it
-        updates, state = optimizer.update(
-            gradient, now.state, now.point, value=value, grad=gradient, hessian=hessian, value_fn=value_fn
-        )
-        point = now.point + updates
-        after = loss(point, "score")
-        going = ~now.failed & (now.steps < limit)
-        finite = jnp.isfinite(after[0] + after[1].sum())
-        moved, stayed = (Descent(point, state, now.steps + 1, now.failed), *after), carry
-        now, value, gradient = algebra_for(point).pick(going & finite, moved, stayed)
-        return (now._replace(failed=now.failed | (going & ~finite)), value, gradient), value
+    return value_fn
 
-    (descent, _, _), values = jax.lax.scan(step, (descent, *loss(descent.point, "score")), length=steps)
-    return descent, values
+
+def descend_fully(
+    optimizer: Any, loss: Callable[..., list[Any]], start: Any, count: Any, limit: Any, skipped: Any
+) -> Any:
+    """In JAX: where it ends, after how many steps, and whether it stopped by itself."""
+
+    def some_steps(carry: Any) -> Any:
+        descent, values = descend(optimizer, loss, carry[0], 10, limit)
+        (_, gradient, hessian), gain = loss(descent.point, "hessian", 0), carry[1] - values[-1]
+        return (
+            descent,
+            values[-1],
+            descent.failed | (gain == 0 if hessian is None else arrived(gradient, hessian, count, gain)),
+        )
+
+    going = lambda carry: ~carry[2] & (carry[0].steps < limit)  # noqa: E731
+    descent, _, done = jax.lax.while_loop(going, some_steps, (begin(optimizer, start), jnp.inf, skipped))
+    return descent.point, descent.steps, done
 
 
 def arrived(gradient: Any, hessian: Any, count: Any, gain: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 import optax
 
@@ -174,3 +175,27 @@ def newton(
         return state.trial - params, state
 
     return optax.GradientTransformationExtraArgs(init, update)  # pyright: ignore[reportArgumentType]
+
+
+def has_ended(state: NewtonState, limit: Any) -> Any:
+    return state.done | ((state.steps > limit) & ~(state.probing & (limit > 0)))
+
+
+def newton_loop(
+    loss: Any, state: NewtonState, limit: Any, unitless: Any, precision: float, worthwhile: Any = lambda *_: True
+) -> tuple[NewtonState, Any]:
+    """In JAX: the final state, and the last loss seen. `worthwhile` takes the fits still going, and the steps."""
+    optimizer = newton(unitless=unitless, precision=precision)
+
+    def step(carry: Any) -> Any:
+        state, _, calls = carry
+        value, gradient, hessian = loss(state.trial)
+        resting = state._replace(done=has_ended(state, limit))
+        moved: Any = optimizer.update(gradient, resting, state.trial, value=value, hessian=hessian)[1]
+        return moved._replace(done=jax.numpy.where(resting.done, state.done, moved.done)), value, calls + 1
+
+    def busy(carry: Any) -> Any:
+        going = ~has_ended(carry[0], limit)
+        return going.any() & worthwhile(going, carry[2])
+
+    return jax.lax.while_loop(busy, step, (state, state.value, 0))[:2]

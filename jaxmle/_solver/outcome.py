@@ -25,6 +25,8 @@ class Cause(enum.IntEnum):
     BLOCKED = enum.auto()  # by an edge of the support that several parameters move
     ROUGH = enum.auto()
     INVALID = enum.auto()
+    INEXACT = enum.auto()  # the model's quadrature
+    UNCHECKED = enum.auto()  # conjugate gradients could not tell whether it is a maximum
 
 
 _STATUS_NAMES = {

@@ -94,7 +94,7 @@ def _follow_curves(evaluate: Evaluate, climb: Climb, verdict: Verdict, start: np
     drift = last.point - summit.point
     drift *= np.abs(drift) > 0.05 * np.where(kinds.unitless, 1.0, np.abs(summit.point))
     fits, drift = which[limited], drift[limited]
-    verdict.cause[fits] = _kind_of_limit(drift, kinds)
+    verdict.cause[fits] = kind_of_limit(drift, kinds)
     verdict.doubts.drift[fits], verdict.doubts.flat[fits], verdict.doubts.weak[fits] = drift, 0.0, weak[limited]
     verdict.root[fits] *= ~valley[limited, None]
 
@@ -118,7 +118,7 @@ def _rounding(evaluate: Evaluate, summit: Summit) -> np.ndarray:
     return 3 * summit.count * np.ptp([summit.value, *values], axis=0)
 
 
-def _kind_of_limit(drift: np.ndarray, kinds: Kinds) -> np.ndarray:
+def kind_of_limit(drift: np.ndarray, kinds: Kinds) -> np.ndarray:
     return np.where(((drift != 0) & kinds.coefficients).any(axis=1), Cause.SEPARATED, Cause.AT_LIMIT)
 
 
@@ -148,7 +148,7 @@ def _judge(
 
     loose = level & weak.any(axis=1)
     drift, flat, back = _limit(site, loose, weak, start, kinds.unitless)
-    cause[loose] = np.where(drift.any(axis=1), _kind_of_limit(drift, kinds), Cause.FLAT)[loose]
+    cause[loose] = np.where(drift.any(axis=1), kind_of_limit(drift, kinds), Cause.FLAT)[loose]
     cause[back.any(axis=1)] = Cause.STALLED
     move += back
     cause[jumping := site.jumps(loose, summit.peak == 0)] = Cause.ROUGH
