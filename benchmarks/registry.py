@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from . import catalogue, custom, formulas, inference, logistic, many, spots
+from . import catalogue, custom, formulas, inference, logistic, many, mixed, spots
 
 WORKLOADS = {
     "tall": partial(logistic.single, 1_000_000, 50, ratio=3, memory_share=0.25),
@@ -22,6 +22,7 @@ WORKLOADS = {
     "levels": formulas.levels,
     "profile": inference.profile,
     "bootstrap": inference.bootstrap,
+    "mixed": mixed.mixed,
     **{
         f"{id}:{model}": partial(catalogue.row, model, rows, ratio)
         for id, rows, ratio in [("catalogue", 200_000, 3), ("catalogue-small", 1_000, 1)]
