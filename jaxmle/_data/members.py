@@ -50,6 +50,7 @@ class Members(NamedTuple):
 
 def within_fits(rows: Rows, recipe: Recipe, places: np.ndarray) -> tuple[Rows, Recipe]:
     """With groups of one name told apart if they belong to different fits. `places` gives each table row's fit."""
+    assert rows.groups is not None
     fits, count = places[rows.position(np.arange(rows.count))].astype(np.int64) + 1, len(recipe.keys)
     pairs, groups = np.unique(fits * count + rows.groups, return_inverse=True)
     return rows.replace(groups=groups), dataclasses.replace(recipe, keys=recipe.keys[pairs % count])

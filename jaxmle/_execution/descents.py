@@ -114,6 +114,5 @@ def steered_by_minibatches(problem: Problem, settings: Settings, start: np.ndarr
 
 def steps_per_check(problem: Problem, settings: Settings) -> float:
     """A check reads all the rows, so minibatches go on for some epochs between two."""
-    return (
-        0 if (settings.batch_size or math.inf) >= problem.units.count else 4 * problem.units.count / settings.batch_size
-    )  # pyright: ignore[reportOptionalOperand]
+    batches = problem.units.count / (settings.batch_size or math.inf)
+    return 4 * batches if batches > 1 else 0

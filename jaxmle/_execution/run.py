@@ -52,7 +52,7 @@ class Run:
         self.problem, self.settings, self.progress = problem, settings, progress
         rows, size = problem.rows, problem.layout.size
         self._devices = choose_devices(settings.device, rows.count * (size**2 + 1000) > _WORTH_A_GPU)
-        self._sums = on_devices(problem, self._devices) if self._devices else sums_of(problem)
+        self._sums: Any = on_devices(problem, self._devices) if self._devices else sums_of(problem)
         self.count = float(observations(rows.count, rows.nobs))
         self._newton = newton(self.count, problem.layout.unitless, brisk(size) if self._sums.large else FINE)
         self.loss = mean_loss(self._sums)

@@ -46,7 +46,7 @@ def inputs_of(problem: Problem) -> list[Inputs]:
 def _as_rows(design: Design, stays_sparse: bool) -> Any:
     if not (stays_sparse and isinstance(design, SparseDesign)):
         return design.as_array()
-    whole = scipy.sparse.hstack([Design(design.matrix, design.intercept).dense(), design.sparse], format="csr")
+    whole: Any = scipy.sparse.hstack([Design(design.matrix, design.intercept).dense(), design.sparse], format="csr")
     counts = np.diff(whole.indptr)
     used = np.arange(counts.max()) < counts[:, None]
     rows = SparseRows(np.zeros(used.shape), np.zeros(used.shape, np.int32))

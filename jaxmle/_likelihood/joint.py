@@ -144,7 +144,7 @@ def _merged(name: str, found: Mapping[Any, Part]) -> Part | None:
     moving = {label: part for label, part in found.items() if not part.is_constant}
     if not moving:
         first = next(iter(found.values()))
-        return first if all(np.array_equal(part.pinned, first.pinned) for part in found.values()) else None  # pyright: ignore[reportArgumentType]
+        return first if all(np.all(part.pinned == first.pinned) for part in found.values()) else None
     (label, first), *others = moving.items()
     for other, part in others:
         kinds = [
@@ -157,7 +157,7 @@ def _merged(name: str, found: Mapping[Any, Part]) -> Part | None:
             )
     columns = first.columns and tuple(dict.fromkeys(each for part in moving.values() for each in part.columns or ()))
     merged = Part(first.parameter, name, first.space, columns, columns is not None)
-    values: dict[str, float] = {}
+    values: dict[str, Any] = {}
     for part in moving.values():
         pinned = np.full(part.shape, np.nan) if part.pinned is None else part.pinned
         for entry, value in zip(part.names(), pinned.ravel(), strict=True):
@@ -245,8 +245,9 @@ def bind_joint(joint: Joint, params: Mapping[str, Any] | None, fixed: Mapping[st
     name = f"joint({', '.join(map(str, joint.members))})"
     model = Model(ByName(lambda _: 0.0, {}), {}, name)
     members = {
-        label: bound.get(label) or _of_function(label, each, layout, model) for label, each in joint.members.items()
-    }  # pyright: ignore[reportArgumentType]
+        label: _of_function(label, each, layout, model) if callable(each) else bound[label]
+        for label, each in joint.members.items()
+    }
     places = [_places(member.layout, layout) for member in members.values()]
     return JointProblem(
         model,

@@ -62,7 +62,7 @@ class Problem:
     declared: tuple[Any, Any] = (None, None)  # the user's `params` and `fixed`
     label: Any = None  # within a joint likelihood
 
-    @property
+    @functools.cached_property
     def pieces(self) -> Sequence[Piece]:
         """Empty for a plain problem, in which one kernel serves all the rows."""
         return ()
@@ -71,7 +71,7 @@ class Problem:
     def plain_pieces(self) -> Sequence[Piece]:
         return self.pieces or [Piece(self, None, np.zeros(0, int))]
 
-    @property
+    @functools.cached_property
     def units(self) -> Rows:
         """The count and the weights of what is independent: rows, or whole groups."""
         return self.rows

@@ -165,6 +165,6 @@ def _mode(curve: Callable[[Any], Any]) -> Any:
         move = jnp.where(brisk | found, move, other)
         return _Search(at + move, move, low, high, search.steps + 1, found)
 
-    start = _Search(*map(jnp.float64, (0.0, np.inf, -np.inf, np.inf, 0.0)), jnp.array(False))
+    start = _Search(0.0, np.inf, -np.inf, np.inf, 0, False)
     end = jax.lax.while_loop(lambda search: ~search.found & (search.steps < _MOST_STEPS), step, start)
     return jnp.where(end.found, end.at, jnp.nan)

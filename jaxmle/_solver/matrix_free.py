@@ -27,7 +27,7 @@ _LBFGS = optax.lbfgs(memory_size=20, linesearch=None)
 class Unsolved(Exception):
     """Conjugate gradients ran out of steps, or met a `direction` whose `curvature` is not positive."""
 
-    def __init__(self, direction: np.ndarray | None = None, curvature: float = 0.0) -> None:
+    def __init__(self, direction: np.ndarray | None = None, curvature: Any = 0.0) -> None:
         self.direction, self.curvature = direction, curvature
 
 
