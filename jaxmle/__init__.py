@@ -6,6 +6,7 @@ from ._evaluate import Likelihood, joint
 from ._fit import fit
 from ._fit_many import fit_many
 from ._inference.hypotheses import ChiSquared
+from ._load import load
 from ._model import Model, Support, get_model, list_models, model, register
 from ._models.censoring import censored, interval_censored
 from ._models.distributions import from_distribution
@@ -52,6 +53,7 @@ __all__ = [
     "interval_censored",
     "joint",
     "list_models",
+    "load",
     "lr_test",
     "mixture",
     "model",

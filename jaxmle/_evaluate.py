@@ -79,6 +79,8 @@ class Likelihood:
         params = dict(params)
         traced = is_traced(params)
         require_float64(jax.enable_x64.value or not traced)
+        if traced and not self._problem.holds_rows:
+            raise ValueError("JAX cannot trace a likelihood whose rows are on Dask.")
         if order == "hessian":
             self._layout.require_dense("The information")
         problem, layout = self._problem, self._layout
@@ -141,6 +143,8 @@ def joint(parts: Mapping[Any, Any]) -> Joint:
     for label, part in parts.items():
         if isinstance(part, Model) or not (callable(part) or isinstance(part, Likelihood)):
             raise ValueError(f"{listing([label])} must be a Likelihood or a function of the params dict, not {part!r}.")
+        if isinstance(part, Likelihood) and not part._problem.holds_rows:
+            raise ValueError(f"{listing([label])} is on Dask, where a joint likelihood is not available.")
         if isinstance(part, Likelihood) and isinstance(part._problem, JointProblem):
             raise ValueError(f"{listing([label])} is a joint likelihood itself. Put its parts in this dict instead.")
     return Joint({label: part._problem if isinstance(part, Likelihood) else part for label, part in parts.items()})

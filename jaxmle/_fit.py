@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ._data.roles import DataOptions
+from ._data.table import is_dask
 from ._execution.lean_fitted import fitted_of
 from ._execution.penalties import penalized
 from ._execution.refining import solve_refined
@@ -45,7 +46,7 @@ def fit(
     Args:
         model: A registered name, a `Model`, or the log-density of one row as a plain function. Without
             `data`, a function from the dict of parameters to the whole log-likelihood, or a `joint`.
-        data: The response as an array or series, a mapping of arrays, or a pandas, polars or pyarrow table.
+        data: The response as an array or series, a mapping of arrays, or a pandas, polars, pyarrow or Dask table.
             Axis 0 counts rows.
         predictors: A formula or a matrix for the first parameter, or {parameter: formula or matrix}.
         params: {name: start or space}. For a plain function, it says which arguments are parameters.
@@ -79,8 +80,11 @@ def fit(
         raise ValueError(f"`nobs` must be a positive number, not {nobs!r}.")
     options = DataOptions(predictors, intercept, response, columns, freq_weights, sampling_weights, offset, missing)
     settings = Settings(optimizer, max_steps, starts, seed, device, progress, batch_size)
+    if is_dask(data, vars(options)):
+        settings.require_remote(penalty)
     with numerics(), serial_blas():
         problem = penalized(set_up(model, data, options, params, fixed), penalty, settings)
+        problem = problem if problem.holds_rows else problem.replace(device=device)
         result = Fit(fitted_of(*solve_refined(problem, settings), settings), nobs)
     if not result.converged:
         warnings.warn(result.message, FitWarning, stacklevel=2)

@@ -164,7 +164,7 @@ class Model:
         return self.logpdf(*args, **kwargs)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return (get_model, (self.name,)) if _registry.get(self.name) is self else super().__reduce_ex__(protocol)
+        return (_built_in, (self.name,)) if built_in.get(self.name) is self else super().__reduce_ex__(protocol)
 
     def __repr__(self) -> str:
         return f"<Model {self.name}({', '.join(self.data_arguments)} | {', '.join(self.spaces)})>"
@@ -208,6 +208,11 @@ def from_function(logpdf: Rule, spaces: Mapping[str, Any]) -> Model:
 
 
 _registry: dict[str, Model] = {}
+built_in: dict[str, Model] = {}  # those that every process has
+
+
+def _built_in(name: str) -> Model:
+    return built_in[name]
 
 
 def register(model: Model, *, replace: bool = False) -> Model:

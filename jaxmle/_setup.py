@@ -5,7 +5,7 @@ from typing import Any
 
 from ._data.roles import DataOptions, assign_roles
 from ._data.rows import Recipe, Rows, read_rows
-from ._data.table import Table, is_table
+from ._data.table import Table, is_dask, is_table
 from ._likelihood.binding import bind, whole_data_model
 from ._likelihood.density import row_shapes
 from ._likelihood.joint import Joint, bind_joint
@@ -23,6 +23,10 @@ def set_up(
     if isinstance(model, Joint):
         raise ValueError("A joint likelihood takes no `data`: each of its parts has its own.")
     model = as_model(model, params, fixed)
+    if is_dask(data, vars(options)):
+        from ._dask.problem import set_up_remote
+
+        return set_up_remote(model, data, options, params, fixed)
     table = Table(data if is_table(data) else None)
     rows, recipe = read_rows(model, table, assign_roles(model, data, options, table), options)
     return bind(model, recipe, rows, row_shapes(rows.data), params, fixed).replace(table=table)

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ._data.roles import DataOptions
+from ._data.table import is_dask
 from ._data.traced import is_traced, read_traced
 from ._execution.implicit import implicit_solve
 from ._execution.penalties import penalized
@@ -63,6 +64,8 @@ def solve(
         A `Solution`, which holds NumPy arrays if nothing was traced.
     """
     require_dicts(params, fixed)
+    if is_dask(data, predictors):
+        raise ValueError("`solve` takes arrays in memory. For Dask, use `fit`.")
     options = DataOptions(predictors, intercept, freq_weights=freq_weights, offset=offset)
     settings, in_float64 = Settings(optimizer, max_steps), jax.enable_x64.value
     (params, starts), (known, values) = split_traced(params), split_traced(fixed)

@@ -69,14 +69,22 @@ def _expit(low: float, high: float, eta: Array) -> Array:
 IDENTITY = Link("identity", _same, _same)
 
 
+@dataclass(frozen=True)
+class _DefaultLink(Link):
+    ends: tuple[float, float]
+
+    def __reduce__(self) -> Any:
+        return default_link, self.ends  # a copy would not be equal to it
+
+
 @functools.lru_cache(maxsize=256)
 def default_link(low: float, high: float) -> Link:
-    bind = functools.partial
+    bind, link = functools.partial, functools.partial(_DefaultLink, ends=(low, high))
     if math.isinf(low):
-        return IDENTITY if math.isinf(high) else Link("log", bind(_log_below, high), bind(_exp_below, high))
+        return IDENTITY if math.isinf(high) else link("log", bind(_log_below, high), bind(_exp_below, high))
     if math.isinf(high):
-        return Link("log", bind(_log_above, low), bind(_exp_above, low))
-    return Link("logit", bind(_logit, low, high), bind(_expit, low, high))
+        return link("log", bind(_log_above, low), bind(_exp_above, low))
+    return link("logit", bind(_logit, low, high), bind(_expit, low, high))
 
 
 @dataclass(frozen=True, repr=False)

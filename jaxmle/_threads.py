@@ -16,6 +16,7 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 
 _pool = ThreadPoolExecutor(max(CORES, 8), thread_name_prefix="jaxmle")
 _blas = functools.cache(lambda: ThreadpoolController().select(user_api="blas"))
+_local = threading.local()
 _blas_lock = threading.Lock()
 _blas_limits: list[Any] = []
 
@@ -58,9 +59,21 @@ def serial_blas() -> Iterator[None]:
                 limit.restore_original_limits()
 
 
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """For a task of a scheduler that deals out the cores itself."""
+    before, _local.alone = getattr(_local, "alone", False), True
+    try:
+        yield
+    finally:
+        _local.alone = before
+
+
 def _together[Result](work: Callable[[int, threading.Event], Result], workers: int) -> list[Result]:
     """Run `work` once per worker. The caller is one of them, so Ctrl-C lands at once and stops the rest."""
     stop = threading.Event()
+    if getattr(_local, "alone", False):
+        return [work(worker, stop) for worker in range(workers)]
 
     def run(worker: int) -> Result:
         try:

@@ -2,12 +2,13 @@
 
 import ast
 import builtins
+import copy
 import functools
 import re
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -116,11 +117,9 @@ class FormulaCoding:
     spec: Any
     levels: Mapping[str, pd.Index]
     drops_intercept: bool
-    witnesses: Sequence[tuple[Mapping[str, Column], Design]]  # single rows of the data, and how they were coded
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return tuple(self.spec.column_names[self.drops_intercept :])
+    names: tuple[str, ...]
+    witnesses: Sequence[tuple[Mapping[str, Column], Design]] = ()  # single rows of the data, and how they were coded
+    needs_other_rows: bool = False  # as witnesses once showed
 
     @property
     def variables(self) -> list[str]:
@@ -128,7 +127,7 @@ class FormulaCoding:
 
     def design(self, columns: Mapping[str, Column], count: int) -> Design:
         """The design of new rows."""
-        if not self._codes_rows_alone:
+        if not self.codes_rows_alone:
             raise ValueError(
                 f"A term of {self.formula.text!r} depends on the other rows, so new rows cannot be coded "
                 "as the fit's were. Use center(x) or scale(x), or compute that column beforehand."
@@ -136,13 +135,28 @@ class FormulaCoding:
         return self._build(columns, count)
 
     @functools.cached_property
-    def _codes_rows_alone(self) -> bool:
+    def codes_rows_alone(self) -> bool:
         pairs = ((self._build(row, 1).dense(), coded.dense()) for row, coded in self.witnesses)
-        return all(np.allclose(*each, rtol=1e-9, atol=1e-12, equal_nan=True) for each in pairs)
+        return not self.needs_other_rows and all(
+            np.allclose(*each, rtol=1e-9, atol=1e-12, equal_nan=True) for each in pairs
+        )
+
+    def witnessed(self, columns: Mapping[str, Column], design: Design) -> "FormulaCoding":
+        # Three, since a row that holds a column's maximum or mean cannot show that a term reads it.
+        count = len(design.matrix)
+        picks = [[0], [count // 2], [count - 1]] if self.formula.calls_python else []
+        return replace(
+            self, witnesses=[({name: each[at] for name, each in columns.items()}, design.take(at)) for at in picks]
+        )
+
+    def without_rows(self) -> "FormulaCoding":
+        return replace(self, witnesses=(), needs_other_rows=not self.codes_rows_alone)
 
     def _build(self, columns: Mapping[str, Column], count: int) -> Design:
         known = {name: self._as_learned(columns[name], name) for name in self.variables}
-        design = _design(self.spec, self.formula, known, count)[1]
+        spec, design = _design(self.spec, self.formula, known, count)
+        if tuple(spec.column_names[self.drops_intercept :]) != self.names:
+            raise ValueError(f"The formula {self.formula.text!r} gives other columns for these rows than in the fit.")
         return design.without_first() if self.drops_intercept else design
 
     def _as_learned(self, column: Column, name: str) -> Column:
@@ -159,11 +173,23 @@ class FormulaCoding:
 
 
 def learn(
-    formula: Formula, columns: Mapping[str, Column], count: int, *, intercept: bool = True
+    formula: Formula,
+    columns: Mapping[str, Column],
+    count: int,
+    *,
+    intercept: bool = True,
+    state: Any = None,
+    total: int | None = None,
 ) -> tuple[FormulaCoding, Design]:
-    """Build the design, and remember how. Without `intercept`, it is built with one that is then dropped."""
-    columns = {name: _as_factor(columns[name], name, formula) for name in formula.variables}
-    spec, design = _design(formula.terms, formula, columns, count)
+    """Build the design, and remember how. Without `intercept`, it is built with one that is then dropped.
+
+    If these rows only stand for a `total`, `state` is what the transforms learned from all of them.
+    """
+    from formulaic import ModelSpec
+
+    columns = {name: _as_factor(columns[name], name, formula, total or count) for name in formula.variables}
+    source = ModelSpec(formula=formula.terms, transform_state=copy.deepcopy(state)) if state else formula.terms
+    spec, design = _design(source, formula, columns, count)
     drops = not intercept and spec.column_names[:1] == ("Intercept",)
     levels = {
         name: column.categories
@@ -171,13 +197,11 @@ def learn(
         if isinstance(column, pd.Categorical) and not holds_dates(column)
     }
     design = design.without_first() if drops else design
-    # Three, since a row that holds a column's maximum or mean cannot show that a term reads it.
-    picks = [[0], [count // 2], [count - 1]] if formula.calls_python else []
-    witnesses = [({name: column[at] for name, column in columns.items()}, design.take(at)) for at in picks]
-    return FormulaCoding(formula, spec, levels, drops, witnesses), design
+    coding = FormulaCoding(formula, spec, levels, drops, tuple(spec.column_names[drops:]))
+    return coding.witnessed(columns, design), design
 
 
-def _as_factor(column: Column, name: str, formula: Formula) -> Column:
+def _as_factor(column: Column, name: str, formula: Formula, rows: int) -> Column:
     """Drops unused levels, and refuses labels that were hardly meant as a factor."""
     if not isinstance(column, pd.Categorical):
         return column
@@ -193,9 +217,9 @@ def _as_factor(column: Column, name: str, formula: Formula) -> Column:
                 f"{listing([name])} holds numbers stored as text, which would become {len(levels):,} levels. "
                 f"Convert it to numbers, or write C({name}) if it is a factor."
             )
-        if len(levels) > max(50, 0.9 * len(column)):
+        if len(levels) > max(50, 0.9 * rows):
             raise ValueError(
-                f"{listing([name])} has {len(levels):,} levels in {len(column):,} rows, like an ID. "
+                f"{listing([name])} has {len(levels):,} levels in {rows:,} rows, like an ID. "
                 "Leave it out of the formula."
             )
     return column
@@ -253,6 +277,10 @@ def _with_holes(build: Any) -> Any:
         alone.get_model_matrix(*build.args, context={}, drop_rows=holes)
         values[sorted(holes), columns] = np.nan
     return ModelMatrix(values, spec)
+
+
+def frame_of(formula: Formula, columns: Mapping[str, Column]) -> pd.DataFrame:
+    return pd.DataFrame({name: _series(columns[name], name, formula) for name in formula.variables}, copy=False)
 
 
 def _series(column: Column, name: str, formula: Formula) -> Any:

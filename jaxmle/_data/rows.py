@@ -45,6 +45,10 @@ class Rows:
     def nobs(self) -> float:
         return self.count if self.frequencies is None else float(self.frequencies.sum())
 
+    @property
+    def total_weight(self) -> float:
+        return self.count if (weights := self.weights) is None else float(weights.sum())
+
     def position(self, row: Any) -> Any:
         return row if self.positions is None else self.positions[row]
 
@@ -65,6 +69,34 @@ class Rows:
 
 
 @dataclass(frozen=True)
+class Tally(Rows):
+    """All that is known of rows that are elsewhere. Its arrays are empty."""
+
+    observations: float = 0.0
+    weight: float = 0.0
+    checksum: Any = None  # of the responses
+    lack: str = ""  # completes a message about what needs them
+
+    @property
+    def nobs(self) -> float:
+        return self.observations
+
+    @property
+    def total_weight(self) -> float:
+        return self.weight
+
+    def plus(self, other: "Tally") -> "Tally":
+        sums = {
+            name: getattr(self, name) + getattr(other, name) for name in ("count", "observations", "weight", "checksum")
+        }
+        return dataclasses.replace(self, **sums)
+
+
+class NoRows(ValueError):
+    dropped = 0  # for missing values
+
+
+@dataclass(frozen=True)
 class Recipe:
     """All that was settled from the data."""
 
@@ -75,6 +107,7 @@ class Recipe:
     total: int = 1  # rows in the user's table
     dropped: int = 0  # for missing values
     keys: Any = None  # a grouped model's groups, as a pandas index
+    computed: FormulaCoding | None = None  # of a response that a formula makes, where that was settled beforehand
 
 
 class Screen:
@@ -93,7 +126,7 @@ class Screen:
                     "All the data must have the same length along axis 0."
                 )
         if not self.count:
-            raise ValueError(f"The data have no rows: {listing(names[:1])} is empty.")
+            raise NoRows(f"The data have no rows: {listing(names[:1])} is empty.")
         self.positions: np.ndarray | None = None
         self.dropped = 0
         self._drops, self._report, self._keeps_variety = missing == "drop", report, keeps_variety
@@ -117,7 +150,9 @@ class Screen:
         kept = np.flatnonzero(~gone if also is None else ~(gone | also))
         if not len(kept):
             reason = faults[0].message() if faults else "Every weight is 0."
-            raise ValueError(f"No row can be used. {reason}")
+            error = NoRows(f"No row can be used. {reason}")
+            error.dropped = self.dropped
+            raise error
         before, self.columns = self.columns, {name: column[kept] for name, column in self.columns.items()}
         if self._keeps_variety and excused.any():
             self._refuse_constants(before)
@@ -140,16 +175,9 @@ def _varies(column: Column) -> Any:
     return np.fmax.reduce(column) > np.fmin.reduce(column) if isinstance(column, np.ndarray) else np.False_
 
 
-def read_rows(
-    model: Model,
-    table: Table,
-    roles: Roles,
-    options: DataOptions,
-    report: Report = refuse,
-    settled: Recipe | None = None,
-) -> tuple[Rows, Recipe]:
-    """Rows with faults go to `report`, and are left out if it returns. A `settled` recipe is followed."""
-    screen = Screen(table, roles.variables, options.missing, report)
+def screened(table: Table, roles: Roles, names: list[Any], missing: str, report: Report, is_whole: bool) -> Screen:
+    """Without the rows that have faults in these columns, or a weight of 0. `is_whole` says that it is no partition."""
+    screen = Screen(table, names, missing, report, keeps_variety=is_whole)
     screen.remove(column_faults(screen.columns, roles))
     weights = [name for name in (roles.frequencies, roles.sampling) if name is not None]
     if weights:
@@ -157,9 +185,22 @@ def read_rows(
         advice = "A weight cannot be negative."
         faults = [fault for name, each in columns.items() for fault in faults_where(each < 0, each, name, advice)]
         screen.remove(faults, also=np.any([each == 0 for each in columns.values()], axis=0))
+    return screen
 
+
+def read_rows(
+    model: Model,
+    table: Table,
+    roles: Roles,
+    options: DataOptions,
+    report: Report = refuse,
+    settled: Recipe | None = None,
+    is_whole: bool = True,
+) -> tuple[Rows, Recipe]:
+    """Rows with faults go to `report`, and are left out if it returns. A `settled` recipe is followed."""
+    screen = screened(table, roles, roles.variables, options.missing, report, is_whole)
     columns, count = screen.columns, screen.count
-    data, labels, faults = _data_arguments(model, roles, columns, count, settled and settled.labels)
+    data, labels, faults = _data_arguments(model, roles, columns, count, settled)
     codings, designs = {}, {}
     for name, source in roles.predictors.items():
         if settled is None:
@@ -195,9 +236,13 @@ def learn_design(
     if isinstance(source, Matrix):
         given = as_matrix(columns[source.source], source.source)
         return matrix.learn(source.source, source.labels, given, intercept and allowed)
-    if not intercept and "1" in map(str, source.terms):
-        raise ValueError(f"intercept=False applies to matrices. In a formula, write {source.text + ' - 1'!r}.")
+    require_intercept_option(source, intercept)
     return formula.learn(source, columns, count, intercept=allowed)
+
+
+def require_intercept_option(source: Formula | Matrix, intercept: bool) -> None:
+    if isinstance(source, Formula) and not intercept and "1" in map(str, source.terms):
+        raise ValueError(f"intercept=False applies to matrices. In a formula, write {source.text + ' - 1'!r}.")
 
 
 def column_faults(columns: Mapping[Any, Column], roles: Roles) -> list[Fault]:
@@ -234,13 +279,14 @@ def per_row(column: Column, name: Any) -> np.ndarray:
 
 
 def _data_arguments(
-    model: Model, roles: Roles, columns: Mapping[Any, Column], count: int, labels: Any
+    model: Model, roles: Roles, columns: Mapping[Any, Column], count: int, settled: Recipe | None
 ) -> tuple[dict[str, np.ndarray], tuple[Any, ...] | None, list[Fault]]:
-    data, faults = {}, []
+    data, faults, labels = {}, [], settled and settled.labels
     response = next(iter(model.data_arguments))
     for argument, source in roles.data.items():
         if isinstance(source, Formula):
-            coding, design = formula.learn(source, columns, count)
+            known = settled and settled.computed
+            coding, design = (known, known.design(columns, count)) if known else formula.learn(source, columns, count)
             faults += design_faults(coding, design)
             name, column = " + ".join(map(str, source.terms)), design.dense()
         else:

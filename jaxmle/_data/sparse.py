@@ -120,3 +120,12 @@ class SparseDesign(Design):
         transform = np.eye(self.width)
         transform[np.ix_(places, places)] = inner
         return SparseDesign(full.matrix, False, self.sparse, self.places), transform
+
+
+def as_csr(design: Design) -> Any:
+    """With every column in its place, the intercept too."""
+    full = scipy.sparse.csr_array(Design(design.matrix, design.intercept).dense())
+    if not isinstance(design, SparseDesign):
+        return full
+    whole: Any = scipy.sparse.hstack([full, design.sparse], format="csr")
+    return whole[:, np.argsort(design.places)]

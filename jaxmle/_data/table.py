@@ -23,6 +23,14 @@ def is_frame(data: Any) -> bool:
     return nw.dependencies.is_into_dataframe(data)
 
 
+def is_dask(*values: Any) -> bool:
+    """Whether any is a Dask collection, or a mapping that holds one."""
+    return any(
+        is_dask(*each.values()) if isinstance(each, Mapping) else hasattr(type(each), "__dask_graph__")
+        for each in values
+    )
+
+
 def is_table(data: Any) -> bool:
     structured = isinstance(data, np.ndarray) and data.dtype.names is not None
     return isinstance(data, Mapping) or structured or is_frame(data)
@@ -131,6 +139,8 @@ def as_column(values: Any, name: Any) -> Column:
         return values
     if scipy.sparse.issparse(values):
         return scipy.sparse.csr_array(values)
+    if is_dask(values):
+        raise ValueError(f"{listing([name])} is a Dask collection, but the rest is in memory. Call `.compute()` on it.")
     if nw.dependencies.is_polars_lazyframe(values):
         raise ValueError("A lazy frame has no rows yet. Call `.collect()` on it first.")
     if is_frame(values):

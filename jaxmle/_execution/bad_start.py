@@ -1,5 +1,6 @@
 """Faults that show at the start: look for a better one where that may help, or say what is wrong."""
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -17,14 +18,19 @@ class BadStart(ValueError):
     """The log-likelihood or its derivatives are not finite at the start."""
 
 
-def finite_start(problem: Problem, loss: Loss, start: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-    """The best of some seeded guesses at the coordinates that the user left open, or else `start`."""
-    layout, random = problem.layout, np.random.default_rng(0)
+def _landmarks(problem: Problem) -> list[float]:
     landmarks = [0.0, 1.0, -1.0]
     for response in list(problem.rows.data.values())[:1]:
         low, middle, high = np.quantile(response.astype(float), [0, 0.5, 1])
         margin = 0.1 * (high - low) or 1.0
         landmarks += [low - margin, low / 2, middle, high + margin, high - low]
+    return landmarks
+
+
+def finite_start(problem: Problem, loss: Loss, start: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """The best of some seeded guesses at the coordinates that the user left open, or else `start`."""
+    layout, random = problem.layout, np.random.default_rng(0)
+    landmarks = _landmarks(problem) if problem.holds_rows else problem.sample(1 << 16).gathered(_landmarks)[0]
 
     def guess() -> np.ndarray:
         point = start.copy()
@@ -61,7 +67,7 @@ def explain_bad_start(problem: Problem, free: np.ndarray) -> str:
     fault = _first_fault(
         problem,
         free,
-        lambda kernel: kernel.compiled_values if layout.is_large else kernel.compiled_rows,
+        operator.attrgetter("compiled_values" if layout.is_large else "compiled_rows"),
         lambda found: ~np.isfinite(found[0] + found[1].sum(axis=1)),
     )
     kinks = (
@@ -93,6 +99,9 @@ def refuse_bad_indices(problem: Problem, free: np.ndarray) -> None:
 
 def _first_fault(problem: Problem, free: np.ndarray, function: Any, test: Any) -> tuple[str, Any] | None:
     """Where `test` first holds of the results of a row `function` of the kernel, and those."""
+    if not problem.holds_rows:
+        found = problem.gathered(_first_fault, free, function, test) if function(problem.kernel) else []
+        return next(((f" in partition {at},{each[0]}", each[1]) for at, each in enumerate(found) if each), None)
     for piece in problem.plain_pieces:
         own = piece.problem
         if (compiled := function(own.kernel)) and (

@@ -16,11 +16,12 @@ from .._solver.tracking import End
 from . import profiles
 from .dispatch import Dispatcher
 from .fitted import Fitted
+from .kept import KeptBatch
 from .landscape import Landscape, Scales
 from .lean_fitted import fitted_of
 from .outcomes import Outcomes
 from .own_designs import OwnDesigns
-from .packing import Source
+from .packing import Grouped, Source
 from .settings import Settings
 from .single import solve
 
@@ -63,13 +64,13 @@ def _root(information: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return unit[..., None] * vectors / np.sqrt(np.where(values > 1e-9, values, np.inf))[:, None], values[:, 0] > 1e-9
 
 
-class Batch:
+class Batch(KeptBatch):
     """`given` holds the user's starts."""
 
     def __init__(self, source: Source, outcomes: Outcomes, settings: Settings, given: np.ndarray) -> None:
-        self.source, self.outcomes, self.settings, self._given = source, outcomes, settings, given
-        self.problem, self.layout = source.problem, source.problem.layout
-        self.surveyed = self.problem.rows.sampling is not None
+        super().__init__(source.problem, outcomes, not isinstance(source, Grouped) or bool(source.stride))
+        self.source: Source = source
+        self.settings, self._given = settings, given
         if self.problem.penalty is not None:
             self._take_out_penalty()
         outcomes.errors[:, np.setdiff1d(np.arange(outcomes.errors.shape[1]), self.layout.free_entries)] = np.nan
@@ -78,16 +79,7 @@ class Batch:
     def dispatcher(self) -> Dispatcher:
         return Dispatcher(self.source, self.settings, self._given, 0)
 
-    def maxima(self, at: int) -> int:
-        return 1 if self.outcomes.maxima is None else int(self.outcomes.maxima[at])
-
-    def freedoms(self) -> np.ndarray:
-        freedoms = np.full(self.source.count, len(self.layout.free))
-        for fits, found in self.outcomes.judged:
-            freedoms[fits] = found.freedom
-        return freedoms
-
-    def single(self, at: int) -> Fitted:
+    def single(self, at: int, facts: Any = None) -> Fitted:
         """Raises what `fit` would if the data are bad."""
         outcomes, problem = self.outcomes, self.source.single(at)
         given, settings = (
@@ -121,7 +113,7 @@ class Batch:
 
     def _take_out_penalty(self) -> None:
         """As `with_penalty_apart`."""
-        outcomes, is_firth = self.outcomes, self.problem.penalty is FIRTH
+        outcomes, is_firth = self.outcomes, self.problem.penalty == FIRTH
         finite = np.flatnonzero(np.isfinite(outcomes.loglik))
         if self.problem.model.grouping and len(finite):
             outcomes.loglik[finite] += self.problem.penalty.values(outcomes.points(self.layout, finite)[0])[:, 0]  # pyright: ignore
@@ -136,11 +128,8 @@ class Batch:
         plain = np.isin(self.outcomes.cause, _PLAIN) & (self.problem.model.grouping is None)
         return np.flatnonzero(wanted & plain), np.flatnonzero(wanted & ~plain).tolist()
 
-    def errors(self, asked: Errors) -> np.ndarray:
-        """(fits, entries)."""
+    def other_errors(self, asked: Errors) -> np.ndarray:
         kind, outcomes = asked.checked(self.surveyed).kind, self.outcomes
-        if kind == Errors().checked(self.surveyed).kind and asked.cluster is None:
-            return outcomes.errors
         errors, (together, alone) = outcomes.errors.copy(), self._split(np.isfinite(outcomes.errors).any(axis=1))
         if kind not in ("sandwich", "opg") or asked.cluster is not None:
             together, alone = together[:0], [*together.tolist(), *alone]

@@ -12,6 +12,8 @@ from .._data.table import CHANGED, Table
 from .._inference import covariances
 from .._inference.covariances import Errors
 from .._inference.estimates import Uncertainty, estimates
+from .._inference.prediction import predict, target
+from .._likelihood.elsewhere import NO_ROWS, Elsewhere, without_data
 from .._likelihood.grouped import GroupedProblem
 from .._likelihood.joint import JointProblem
 from .._likelihood.problem import FIRTH, Problem
@@ -22,7 +24,7 @@ from .expected import expected_information
 from .host import sums_of
 from .landscape import Landscape
 from .penalties import penalty_sums
-from .row_scores import RowScores, score_products
+from .row_scores import RowScores, mean_score, score_products
 from .run import mean_loss
 from .settings import Settings, Solved
 
@@ -39,6 +41,8 @@ class Fitted:
         self.status = str(STATUS_OF[solved.verdict.cause[0]])
         self.surveyed = problem.rows.sampling is not None
         self.root = solved.verdict.root[0] / math.sqrt(problem.total_weight)
+        self.kept: dict[str, np.ndarray] = {}  # what rows gave that are no longer at hand
+        self._cluster_counts: list[int] = []
         self._checksums = self._sums_of_copied()
         self.loglik = solved.height + solved.penalty
         self.spread = self.estimates.spread[0] / math.sqrt(problem.total_weight)
@@ -57,9 +61,14 @@ class Fitted:
 
     def require_rows(self, purpose: str) -> None:
         self.without_effects(purpose)
+        self.require_held(purpose)
         if not self.problem.rows.data:
             raise ValueError(f"{purpose} needs a fit with rows of `data`.")
         self.require_unchanged()
+
+    def require_held(self, purpose: str) -> None:
+        if isinstance(self.problem, Elsewhere):
+            raise self.problem.lacks(purpose)
 
     def require_information(self, purpose: str) -> None:
         """Only a fit with very many parameters lacks it."""
@@ -80,13 +89,14 @@ class Fitted:
     def without_effects(self, purpose: str) -> Problem:
         """The problem, under the model of one row if there is a random intercept."""
         problem, grouping = self.problem, self.problem.model.grouping
-        if isinstance(problem, JointProblem):
+        if not problem.model.spaces:
             raise ValueError(f"{purpose} needs one model and its rows, and a joint likelihood has several.")
         return problem if grouping is None or grouping.rows is None else problem.replace(model=grouping.rows)
 
     def by_rows(self, purpose: str) -> Problem:
         """The same, with each row's random effect as data."""
         problem = self.without_effects(purpose)
+        self.require_held(purpose)
         if problem.model.grouping is not None:
             raise ValueError(f"{purpose} needs a model of single rows, and `{problem.model.name}` takes whole groups.")
         if not isinstance(problem, GroupedProblem):
@@ -96,15 +106,42 @@ class Fitted:
 
     @functools.cached_property
     def effects(self) -> np.ndarray:
-        """Each group's likeliest standardized effect, and the spread around that."""
-        own: Any = self.solved.problem
-        return own.evaluate(own.model.grouping.effect, self.layout.expand(self.solved.free), False)
+        """Each group's likeliest standardized effect, the spread around that, and `sd` in its rows."""
+        if "effects" in self.kept:
+            return self.kept["effects"]
+        own, problem = self.solved.problem, self.without_effects("This")
+        assert isinstance(own, GroupedProblem) and own.model.grouping and own.model.grouping.effect
+        found = own.evaluate(own.model.grouping.effect, self.layout.expand(self.solved.free), False)
+        sd = predict(problem, target(problem.model, "sd"), problem.rows.take(own.members.firsts), self.points)
+        return np.column_stack([found, sd])
+
+    @property
+    def shown(self) -> list[int] | None:
+        """The entries that a summary shows, if not all."""
+
+    def to_keep(self) -> dict[str, np.ndarray]:
+        """What the usual table and predictions need of the rows."""
+        mixing, grouping = self.mixing(Errors()), self.problem.model.grouping
+        return ({} if mixing is None else {"sandwich": mixing}) | (
+            {"effects": self.effects} if grouping and grouping.rows else {}
+        )
+
+    def detached(self, facts: Sequence[tuple[str, str]], lack: str = NO_ROWS) -> "Fitted":
+        """Without the rows. `facts` are the summary's."""
+        problem = without_data(self.problem, facts, lack)
+        solved = self.solved._replace(
+            problem=problem.replace(transform=self.solved.problem.transform), curvature=None, path=()
+        )
+        fitted = type(self)(problem, solved, Settings())
+        fitted.kept = self.kept or self.to_keep()
+        return fitted
 
     def influence(self) -> np.ndarray:
         """(units, free entries)."""
         self.require_information("Influence")
+        self.require_held("Influence")
         self.require_maximum("Influence")
-        if not self.problem.has_rows or self.problem.penalty is FIRTH:
+        if not self.problem.has_rows or self.problem.penalty == FIRTH:
             raise ValueError("Influence needs a fit with rows of `data`, and without Firth's penalty, which they move.")
         self.require_unchanged()
         scores, units = RowScores(self.solved.problem, self.solved.free), self.problem.units
@@ -117,6 +154,8 @@ class Fitted:
 
     def require_unchanged(self) -> None:
         """The rows are the user's own arrays, so the log-likelihood shows whether they were written to."""
+        if isinstance(self.problem, Elsewhere) and not self.problem.may_change:
+            return
         value = sums_of(self.solved.problem, hoists=False)(self.solved.free, "value")[0]
         same = self.status == "unbounded" or math.isclose(value, self.loglik, rel_tol=1e-11, abs_tol=1e-7)
         if not (same and all(map(np.array_equal, self._sums_of_copied(), self._checksums))):
@@ -125,7 +164,7 @@ class Fitted:
     def _sums_of_copied(self) -> list[np.ndarray]:
         """Of the arrays that were whitened or grouped into copies, which the log-likelihood no longer reads."""
         problem, grouped = self.problem, isinstance(self.problem, GroupedProblem)
-        if self.solved.problem.transform is None and not grouped:
+        if (self.solved.problem.transform is None and not grouped) or not problem.holds_rows:
             return []
         weights = np.linspace(1, 2, problem.rows.count)
         found = [np.nan_to_num(each.T, posinf=0, neginf=0) @ weights for each in problem.rows.data.values() if grouped]
@@ -136,6 +175,14 @@ class Fitted:
         assert self.problem.table is not None
         table, positions = self.problem.table.afresh(), self.problem.rows.positions
         return table if positions is None else table.take(positions)
+
+    def cluster_counts(self, cluster: Any) -> list[int]:
+        """Of each way, just after its errors were found."""
+        return (
+            [int(each.max()) + 1 for each in self.clusters(cluster)]
+            if self.problem.holds_rows
+            else self._cluster_counts
+        )
 
     def clusters(self, cluster: Any) -> list[np.ndarray]:
         """Of each unit."""
@@ -159,6 +206,10 @@ class Fitted:
         kind, cluster, lags = errors.checked(self.surveyed)
         if kind == "observed" or np.isnan(self.spread).all():
             return None
+        if kind in self.kept and cluster is None:
+            return self.kept[kind]
+        if kind in ("expected", "hac") or type(self.problem) is Elsewhere:
+            self.require_held(f"The {kind} covariance")
         problem, free, rows = self.solved.problem, self.solved.free, self.problem.rows
         if kind == "penalized":
             self.require_unchanged()
@@ -174,7 +225,7 @@ class Fitted:
             information = (
                 score_products(self.solved) if kind == "opg" else expected_information(self.problem, self.solved)
             )
-            penalty = 0.0 if problem.penalty is FIRTH else penalty_sums(problem, free, "hessian")[2]
+            penalty = 0.0 if problem.penalty == FIRTH else penalty_sums(problem, free, "hessian")[2]
             return covariances.inverse_root(self.root, information + penalty)
         if kind == "hac":
             if rows.frequencies is not None:
@@ -183,6 +234,9 @@ class Fitted:
                 raise ValueError(f"`lags` is {lags:,}, but there are only {rows.count:,} rows.")
             scores, lags = RowScores(problem, free), covariances.default_lags(rows.count) if lags is None else lags
             products = covariances.autocorrelated_products(scores, rows.count, lags, scores.step)
+        elif cluster is not None and isinstance(problem, Elsewhere):
+            products, counts = problem.clustered_products(cluster, free, mean_score(problem, free))
+            self._cluster_counts = counts
         elif cluster is not None:
             ways, scores = self.clusters(cluster), RowScores(problem, free)
             products = covariances.clustered_products(scores, ways, scores.step)
@@ -207,12 +261,14 @@ class Fitted:
 
     def landscape(self) -> Landscape:
         self.require_information("A profile")
+        if type(self.problem) is Elsewhere:
+            self.require_held("A profile")
         self.require_likelihood("A profile")
         self.require_maximum("A profile")
         self.require_unchanged()
         problem, verdict = self.solved.problem, self.solved.verdict
         sums = sums_of(problem, large=problem.rows.count > _WORTH_LARGE_BLOCKS)
-        loss = functools.partial(_at_each, mean_loss(sums), problem.total_weight, sums.leaves_cores_idle)
+        loss = functools.partial(_at_each, sums)
         at_edge = verdict.doubts is not None and verdict.cause[0] == Cause.AT_EDGE
         edges = verdict.doubts.named if verdict.doubts and at_edge else np.zeros(verdict.summit.point.shape, bool)
         return Landscape(
@@ -226,8 +282,10 @@ class Fitted:
         )
 
 
-def _at_each(loss: Any, weight: float, together: bool, _: np.ndarray, points: np.ndarray) -> list[np.ndarray]:
-    count, size = points.shape
+def _at_each(sums: Any, _: np.ndarray, points: np.ndarray) -> list[np.ndarray]:
+    (count, size), loss, weight = points.shape, mean_loss(sums), sums.problem.total_weight
+    if not sums.problem.holds_rows:
+        sums.prepare(points)
     found = [np.empty((count, *(size,) * rank)) for rank in range(3)]
 
     def task(at: int, _: int) -> None:
@@ -235,5 +293,5 @@ def _at_each(loss: Any, weight: float, together: bool, _: np.ndarray, points: np
             whole[at] = weight * own
 
     task(0, 0)  # alone, since it may compile
-    for_each(task, range(1, count), *([] if together else [1]))
+    for_each(task, range(1, count), *([] if sums.leaves_cores_idle else [1]))
     return found

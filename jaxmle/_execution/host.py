@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from .._likelihood.compiling import cpu, padded
+from .._likelihood.elsewhere import Elsewhere
 from .._likelihood.kernel import Derivatives, Kernel, Order
 from .._likelihood.problem import Problem, pulled_back
 from .._likelihood.sums import Block, block_sums, linear_predictors
@@ -169,6 +170,8 @@ class PieceSums:
 
 def sums_of(problem: Problem, *, large: bool | None = None, hoists: bool = True) -> HostSums | PieceSums:
     """Of any problem."""
+    if isinstance(problem, Elsewhere):
+        return problem.sums()
     if problem.pieces:
         return PieceSums(problem, functools.partial(HostSums, hoists=hoists))
     return HostSums(problem, large=large, hoists=hoists)

@@ -89,7 +89,7 @@ def _solve(
             return [None] * 3
         sums, point = total_sums(skeleton, inputs, order, free), layout.expand(free, pinned)
         less = [0.0] * len(sums)
-        if problem.penalty is FIRTH:
+        if problem.penalty == FIRTH:
             block = jax.tree.map(lambda each: each[None], inputs[0].block)
             less = [
                 each[0] for each in firth_in_tiles(problem, point[None], block, 0, inputs[0].constants, _same, _same)

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._data.design import spread
+from .._likelihood.problem import Problem
 from .._solver.newton import NewtonState
 from .._solver.outcome import STATUS_OF, Cause
-from .host import HostSums
+from .host import HostSums, sums_of
 from .penalties import penalty_sums
 from .run import Run
 from .settings import Solved
@@ -20,14 +20,13 @@ _SETTLED = 1e-7  # the change from one stage to the next, in standard errors
 def through_kinks(exact: Run, start: np.ndarray) -> Solved | None:
     """None unless this ends at a maximum that kinks shape."""
     problem, count = exact.problem, exact.problem.rows.count
-    sample = HostSums(problem.take(spread(count, 1024)), large=False)
+    sample = problem.sample(1024)
     widths = np.ones(problem.kernel.kinks)
     smooth = problem.replace(kernel=problem.kernel.variant(smoothed=True), constants=[*problem.constants, widths])
     run = Run(smooth, replace(exact.settings, max_steps=min(exact.settings.limit, 200)), exact.progress)
 
     def typical_distances(point: np.ndarray) -> np.ndarray:
-        gaps = [each[:count] for each in next(sample.by_block(problem.kernel.compiled_distances, point))]
-        return np.array([np.median(each[each > 0]) if each.any() else 1.0 for each in gaps])
+        return sample.gathered(_typical_distances, point)[0]
 
     # As wide as a density estimate's bandwidth, so that the first Hessian is a sound one for sandwiches.
     share, first, origin = min(max(count, 30) ** (-1 / 3), 0.3), None, start
@@ -57,7 +56,7 @@ def through_kinks(exact: Run, start: np.ndarray) -> Solved | None:
     kinked |= hessian.diagonal() == 0
     variance = rough.hessian[0]
     if count > 1:
-        products = HostSums(problem)(point, "products")[2]
+        products = sums_of(problem)(point, "products")[2]
         variance = (products + penalty_sums(problem, point, "hessian")[2]) / problem.total_weight
     information = np.where(kinked & kinked[:, None], variance, state.hessian)
     unused = ~root.any(axis=0)
@@ -78,6 +77,12 @@ def through_kinks(exact: Run, start: np.ndarray) -> Solved | None:
     )
     history = -problem.total_weight * np.array([*run.history[:-1], value])
     return Solved(problem, verdict, history, bread=root @ root.T)
+
+
+def _typical_distances(problem: Problem, point: np.ndarray) -> np.ndarray:
+    found = next(HostSums(problem, large=False).by_block(problem.kernel.compiled_distances, point))
+    gaps = [each[: problem.rows.count] for each in found]
+    return np.array([np.median(each[each > 0]) if each.any() else 1.0 for each in gaps])
 
 
 def _narrowed(

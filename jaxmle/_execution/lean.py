@@ -20,7 +20,7 @@ from .settings import Settings, Solved
 _STEPS = 10_000
 
 
-def _along(sums: Any, point: np.ndarray, direction: np.ndarray) -> np.ndarray:
+def hessian_times(sums: Any, point: np.ndarray, direction: np.ndarray) -> np.ndarray:
     problem, product = sums.problem, -sums.along(point, direction)[1]
     if not isinstance(problem.penalty, PointFunction):
         return product
@@ -40,7 +40,7 @@ def solve_lean(problem: Problem, settings: Settings, progress: Progress, start: 
         history.append(-value)
         progress.advance(1, -value)
 
-    search = Search(score, functools.partial(_along, sums), start, watch)
+    search = Search(score, functools.partial(hessian_times, sums), start, watch)
     if not search.finite:
         if np.isfinite(search.value) and not problem.kernel.forward and problem.kernel.shared < 100:
             return solve_lean(problem.replace(kernel=problem.kernel.variant(forward=True)), settings, progress, start)

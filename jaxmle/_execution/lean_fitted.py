@@ -13,12 +13,13 @@ from .fitted import Fitted
 from .settings import Settings, Solved
 
 MAX_CHOSEN = 1000  # quantities whose errors are found together
+_SHOWN = 10
 
 
 class LeanFitted(Fitted):
     def __init__(self, problem: Problem, solved: Solved, settings: Settings) -> None:
         super().__init__(problem, solved, settings)
-        self._determined, self.spread = np.isfinite(self.spread[:, 0]), self.spread * np.nan
+        self.spread = self.spread * np.nan
 
     def require_information(self, purpose: str) -> None:
         raise ValueError(
@@ -33,6 +34,8 @@ class LeanFitted(Fitted):
     def entry_root(self, errors: Errors, entries: Sequence[int] | None = None) -> np.ndarray:
         if entries is None:
             return self.spread if all(each is None for each in errors) else self.mixing(errors) or self.spread
+        if "shown" in self.kept and list(entries) == self.shown and errors.checked(self.surveyed).kind == "observed":
+            return self.kept["shown"]
         self._require_few(len(entries))
         layout, jacobian = self.layout, np.zeros((len(entries), self.layout.size))
         push = layout.report(self.estimates.point)[1]
@@ -50,6 +53,13 @@ class LeanFitted(Fitted):
                 ]
         return self.uncertainty(errors).spread(jacobian)
 
+    @property
+    def shown(self) -> list[int] | None:
+        return self.layout.free_entries[:_SHOWN].tolist()
+
+    def to_keep(self) -> dict[str, np.ndarray]:
+        return {} if self.surveyed else {"shown": self.entry_root(Errors(), self.shown)}
+
     def _require_few(self, count: int) -> None:
         if count > MAX_CHOSEN:
             raise ValueError(
@@ -58,6 +68,8 @@ class LeanFitted(Fitted):
 
     def uncertainty(self, errors: Errors, *, observed: bool = False) -> Any:
         self.mixing(errors)
+        if self.solved.curvature is None:
+            self.require_held("With so many parameters, an error")
         self.require_unchanged()
         return _ByProducts(self, super().uncertainty(errors, observed=True))
 
@@ -92,4 +104,4 @@ class _ByProducts:
 
 
 def fitted_of(problem: Problem, solved: Solved, settings: Settings) -> Fitted:
-    return (Fitted if solved.curvature is None else LeanFitted)(problem, solved, settings)
+    return (LeanFitted if solved.is_lean else Fitted)(problem, solved, settings)

@@ -169,7 +169,7 @@ class _Batch:
             self.outcomes.nobs[fit] = np.nan
             return
         problem = solved.problem
-        if solved.curvature is not None:  # it has no errors to give
+        if solved.is_lean:  # it has no errors to give
             solved = solved._replace(verdict=solved.verdict._replace(root=solved.verdict.root * np.nan))
         products = None if problem.rows.sampling is None else solved.as_filling(score_products(solved))[None]
         self._keep(np.array([fit]), solved.verdict, problem.transform, np.array([problem.total_weight]), products)

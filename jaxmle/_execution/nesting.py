@@ -1,6 +1,5 @@
 """Where a smaller fit lies within a larger model, found from their log-densities, for any two models."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,11 +7,10 @@ import pandas as pd
 
 from .._data.design import spread
 from .._inference.hypotheses import IRREGULAR
+from .._likelihood.elsewhere import Elsewhere, known_ranges, tally_of
 from .._likelihood.joint import JointProblem
 from .._likelihood.parameters import Part
 from .._likelihood.problem import Problem
-from .._model import call
-from .._models.composing import Observed
 from .fitted import Fitted
 from .host import sums_of
 from .row_scores import RowScores
@@ -30,8 +28,11 @@ def require_same_rows(one: Problem, other: Problem) -> None:
         for pair in zip(one.members.values(), other.members.values(), strict=True):
             require_same_rows(*pair)
     first, second = one.rows, other.rows
-    pairs = [(first.weights, second.weights), *zip(_known_ranges(one), _known_ranges(other), strict=False)]
+    pairs = [(first.weights, second.weights), *zip(known_ranges(one), known_ranges(other), strict=False)]
     pairs += [(first.positions, second.positions)] * (one.recipe.total == other.recipe.total)
+    if not (one.holds_rows and other.holds_rows):
+        sums = [np.append(each.checksum, each.weight) for each in map(tally_of, (one, other))]
+        pairs = [(True, np.allclose(*sums, rtol=1e-10, atol=1e-10 * first.count))]
     same = first.count == second.count and bool(first.data) == bool(second.data)
     if not (same and all(a is b or (a is not None and b is not None and np.array_equal(a, b)) for a, b in pairs)):
         sizes = f" ({first.count:,} and {second.count:,})" if first.count != second.count else ""
@@ -39,15 +40,6 @@ def require_same_rows(one: Problem, other: Problem) -> None:
             f"The fits were made on different rows{sizes}, responses, censoring or weights, so their likelihoods "
             'cannot be compared. With missing="drop", first leave out the rows that either fit lacks.'
         )
-
-
-def _known_ranges(problem: Problem) -> Sequence[Any]:
-    """The two values that each row's response lies between, which differ where it is censored."""
-    grouping, data = problem.model.grouping, problem.rows.data
-    logpdf = ((grouping and grouping.rows) or problem.model).logpdf
-    if isinstance(logpdf, Observed):
-        return np.broadcast_arrays(*call(logpdf.bracket, data))
-    return list(data.values())[:1] * 2
 
 
 def embedded(small: Fitted, big: Problem, absent: float = np.nan) -> np.ndarray | None:
@@ -88,9 +80,16 @@ def embedded(small: Fitted, big: Problem, absent: float = np.nan) -> np.ndarray 
 
 def boundary_parameters(small: Fitted, big: Fitted) -> int:
     """How many of the tested parameters are at a limit under the null: 0, 1 or IRREGULAR. Raises unless nested."""
+    if type(big.problem) is Elsewhere:
+        raise big.problem.lacks("Without `boundary=`, the test checks that the fits are nested. That")
     if embedded(small, big.problem) is not None or not big.problem.rows.data:
         return IRREGULAR if (count := _fixed_at_limits(small, big)) > 1 else count
-    if big.problem.pieces or small.problem.pieces or big.layout.is_large:
+    if (
+        big.problem.pieces
+        or small.problem.pieces
+        or big.layout.is_large
+        or not (small.problem.holds_rows and big.problem.holds_rows)
+    ):
         return _at_limits_by_name(small, big)
     import scipy.optimize
 

@@ -51,6 +51,9 @@ class Outcomes:
     def insert(self, places: np.ndarray, other: "Outcomes") -> None:
         for name in _ARRAYS:
             getattr(self, name)[places] = getattr(other, name)
+        if other.maxima is not None:
+            self.maxima = np.ones(len(self.cause), int) if self.maxima is None else self.maxima
+            self.maxima[places] = other.maxima
         self.judged += [(places[fits], found) for fits, found in other.judged]
 
     def adopt(self, other: "Outcomes", better: np.ndarray) -> None:

@@ -61,7 +61,7 @@ def penalty_sums(problem: Problem, free: np.ndarray, order: Order) -> list[Any]:
     if isinstance(problem.penalty, PointFunction):
         found.append(problem.penalty.weighted(point, np.ones((1, 1)), max(most, 2) if problem.layout.is_large else 3))
     found = [in_free_coordinates(problem, [each[0] for each in sums[:most]], problem.transform) for sums in found]
-    if problem.penalty is FIRTH:
+    if problem.penalty == FIRTH:
         found.append(firth_on_host(problem, free, most))
     return [sum(each) for each in zip(*found, strict=True)] if found else [0.0] * most
 
@@ -73,7 +73,7 @@ def with_penalty_apart(solved: Solved) -> Solved:
         return solved
     free = verdict.summit.point[0]
     solved = solved._replace(penalty=float(penalty_sums(problem, free, "value")[0]))
-    if problem.penalty is not FIRTH:
+    if problem.penalty != FIRTH:
         return solved
     _, gradient, hessian = (
         -each[None] / problem.total_weight for each in map(np.asarray, sums_of(problem)(free, "hessian"))

@@ -23,7 +23,9 @@ def mixable(problem: Problem) -> np.ndarray:
 def foldable(problem: Problem) -> np.ndarray:
     """Those that it may mix once the designs are folded in, if that adds any and costs little."""
     layout = problem.layout
-    return ~layout.unitless & (bool(layout.terms) and layout.size <= _MOST_FOLDED and mixable(problem).any())
+    return ~layout.unitless & (
+        bool(layout.terms) and problem.holds_rows and layout.size <= _MOST_FOLDED and mixable(problem).any()
+    )
 
 
 def nearly_collinear(among: np.ndarray, hessians: np.ndarray) -> np.ndarray:

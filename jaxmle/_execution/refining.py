@@ -20,6 +20,8 @@ _CLOSE = 0.005  # in the log-likelihood
 def _refined(problem: Problem) -> Problem | None:
     if problem.model.refined is None:
         return None
+    if not problem.holds_rows:
+        return problem.with_model(problem.model.refined())  # pyright: ignore[reportAttributeAccessIssue]
     finer = bind(
         problem.model.refined(), problem.recipe, problem.rows, row_shapes(problem.rows.data), *problem.declared
     )

@@ -67,6 +67,7 @@ class Resampler:
     """By rows, by `cluster`, or from the model if `parametric`."""
 
     def __init__(self, fitted: Fitted, cluster: Any, parametric: bool, seed: int) -> None:
+        fitted.require_held("The bootstrap")
         fitted.require_information("The bootstrap")
         if parametric or not fitted.problem.pieces:
             fitted.require_rows("The bootstrap")

@@ -16,9 +16,9 @@ _NUMBERS_AT_ONCE = 1 << 20
 class RowScores:
     """It keeps only the slopes in each row's few predictors. Call it with some units for their weighted scores."""
 
-    def __init__(self, problem: Problem, free: np.ndarray) -> None:
+    def __init__(self, problem: Problem, free: np.ndarray, mean: Any = None) -> None:
         self._problem, self.step = problem, max(_NUMBERS_AT_ONCE // problem.layout.size, 64)
-        self._free = free
+        self._free, self._given_mean = free, mean
         if problem.pieces:
             self.logpdf, self.slopes = np.empty(problem.units.count), np.empty((problem.units.count, len(free)))
             for piece in problem.pieces:
@@ -31,10 +31,7 @@ class RowScores:
 
     @functools.cached_property
     def _mean(self) -> Any:
-        """Under a penalty the scores sum to its slope, which is no part of their variation."""
-        problem = self._problem
-        weight = problem.units.count if problem.units.weights is None else problem.units.weights.sum()
-        return 0.0 if problem.penalty is None else sums_of(problem)(self._free, "score")[1] / weight
+        return mean_score(self._problem, self._free) if self._given_mean is None else self._given_mean
 
     def unweighted(self, rows: np.ndarray) -> np.ndarray:
         layout, slopes, pieces, at = self._problem.layout, self.slopes[rows], [], 0
@@ -61,13 +58,19 @@ class RowScores:
             yield self(some) / times[:, None], times
 
 
+def mean_score(problem: Problem, free: np.ndarray) -> Any:
+    """Under a penalty the scores sum to its slope, which is no part of their variation."""
+    return 0.0 if problem.penalty is None else sums_of(problem)(free, "score")[1] / problem.units.total_weight
+
+
 def score_products(solved: Solved) -> np.ndarray:
     """Σ w s sᵀ over the rows' scores s, in which a sampling weight counts squared."""
-    problem, rows = solved.problem, solved.problem.rows
-    if problem.penalty is not None or problem.pieces:
-        return np.asarray(
-            sum(scores.T * times @ scores for scores, times in RowScores(problem, solved.free).of_observations())
-        )
-    if rows.sampling is not None:
-        problem = problem.replace(rows=rows.replace(sampling=rows.sampling**2))
-    return sums_of(problem)(solved.free, "products")[2]
+    return solved.problem.summed(_products, solved.free, mean_score(solved.problem, solved.free))[0]
+
+
+def _products(problem: Problem, free: np.ndarray, mean: Any) -> list[Any]:
+    if np.ndim(mean) or problem.pieces:
+        return [sum(scores.T * times @ scores for scores, times in RowScores(problem, free, mean).of_observations())]
+    if (sampling := problem.rows.sampling) is not None:
+        problem = problem.replace(rows=problem.rows.replace(sampling=sampling**2))
+    return [sums_of(problem)(free, "products")[2]]

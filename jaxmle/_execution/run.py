@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from .._data.design import spread
 from .._likelihood.compiling import cpu
 from .._likelihood.problem import Problem
 from .._solver.newton import FINE, NewtonState, brisk, certify, newton
@@ -14,7 +13,7 @@ from .._solver.verdict import Kinds, settle
 from .climb import Loss, climb
 from .descents import climb_with
 from .device import choose_devices, on_devices
-from .host import LARGE_BLOCK, HostSums, sums_of
+from .host import LARGE_BLOCK, sums_of
 from .penalties import penalty_sums
 from .progress import Progress
 from .settings import Settings, Solved, observations
@@ -41,6 +40,10 @@ def mean_loss(sums: Any, held: np.ndarray | None = None, share: float = 1.0) -> 
     return loss
 
 
+def is_worth_a_gpu(problem: Problem) -> bool:
+    return problem.rows.count * (problem.layout.size**2 + 1000) > _WORTH_A_GPU
+
+
 def kinds_of(problem: Problem) -> Kinds:
     return Kinds(problem.layout.unitless, problem.coefficients, problem.layout.logged)
 
@@ -51,7 +54,7 @@ class Run:
     def __init__(self, problem: Problem, settings: Settings, progress: Progress) -> None:
         self.problem, self.settings, self.progress = problem, settings, progress
         rows, size = problem.rows, problem.layout.size
-        self._devices = choose_devices(settings.device, rows.count * (size**2 + 1000) > _WORTH_A_GPU)
+        self._devices = choose_devices(settings.device, is_worth_a_gpu(problem)) if problem.holds_rows else []
         self._sums: Any = on_devices(problem, self._devices) if self._devices else sums_of(problem)
         self.count = float(observations(rows.count, rows.nobs))
         self._newton = newton(self.count, problem.layout.unitless, brisk(size) if self._sums.large else FINE)
@@ -81,11 +84,11 @@ class Run:
         # Rough steps save passes for Hessians, but there are more of them, and each has to factor one.
         row_cost = 30 + self.problem.kernel.shared + sum(design.cost for design in self.problem.designs)
         worthwhile = self.problem.rows.count * row_cost**2 > 10 * len(start) ** 3
-        if isinstance(self._sums, HostSums) and self._sums.large and worthwhile and limit > 10:
+        if not (self._devices or self.problem.pieces) and self._sums.large and worthwhile and limit > 10:
             rough = self._on_subsample(start)
             if rough is not None:
-                # With few parameters, the exact Hessian costs little more than the score.
-                hessian = rough.hessian if len(start) > 4 else None
+                # With few parameters, or rows that are far away, the exact Hessian costs little more than the score.
+                hessian = rough.hessian if len(start) > 4 and self.problem.holds_rows else None
                 state = climb(self.loss, rough.point, self._newton, limit, self._watch, rough_hessian=hessian)
                 if np.isfinite(state.value):
                     return state._replace(peak=np.maximum(state.peak, rough.peak))
@@ -99,8 +102,9 @@ class Run:
         for size in (2048, most) if len(start) <= 64 else (most,):
             if size > count / 2:
                 break
-            loss = mean_loss(HostSums(self.problem.take(spread(count, size)), large=size == most), share=size / count)
-            optimizer = newton(size, self.problem.layout.unitless)
+            sample = self.problem.sample(size)
+            loss = mean_loss(sums_of(sample, large=size == most), share=sample.rows.count / count)
+            optimizer = newton(sample.rows.count, self.problem.layout.unitless)
             enough = 0.5 * len(start)
             found = climb(loss, start, optimizer, 50, lambda *_: self.progress.advance(0), enough=enough)
             if found.decrement < enough:

@@ -86,6 +86,7 @@ def score_test(small: Fitted, predictors: Any, release: Any, kind: str) -> ChiSq
     if kind not in ("observed", "expected", "opg"):
         raise ValueError(f"For a score test, `cov` is 'observed', 'expected' or 'opg', not {kind!r}.")
     small.without_effects("A score test")
+    small.require_held("A score test")
     small.require_information("A score test")
     small.require_likelihood("A score test")
     small.require_maximum("A score test")

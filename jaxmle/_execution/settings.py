@@ -36,6 +36,13 @@ class Settings:
         if not (starts is None or is_list or (isinstance(starts, int | np.integer) and starts > 0)):
             raise ValueError(f'`starts` must be a number, or a list of dicts such as {{"mu": 1.0}}, not {starts!r}.')
 
+    def require_remote(self, penalty: Any = None) -> None:
+        """That one fit can be made this way on Dask."""
+        if self.optimizer is not None or self.batch_size or isinstance(penalty, str):
+            raise ValueError('`optimizer`, `batch_size` and penalty="firth" are not available for a fit on Dask.')
+        if self.device not in (None, "cpu", "gpu"):
+            raise ValueError('On Dask, `device` is "cpu", "gpu" or None: each worker finds its own.')
+
     @property
     def limit(self) -> int:
         return self.max_steps if self.max_steps is not None else 1000 if self.optimizer is None else 20_000
@@ -58,6 +65,10 @@ class Solved(NamedTuple):
     penalty: float = 0.0  # at the estimate
     path: Sequence[np.ndarray] = ()  # the points on the way, in the user's units
     curvature: Curvature | None = None  # where there are too many parameters for the verdict to hold a Hessian
+
+    @property
+    def is_lean(self) -> bool:
+        return not self.verdict.summit.hessian.size
 
     @property
     def free(self) -> np.ndarray:

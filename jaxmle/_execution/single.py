@@ -4,14 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._data.design import spread
 from .._inference.components import entry_order
 from .._likelihood.problem import Problem
 from .._likelihood.starts import given_start, listed_start, scattered
 from .._solver.outcome import STATUS_OF, Cause, count_maxima, is_better
 from .bad_start import BadStart, explain_bad_start, finite_start, refuse_bad_indices
 from .descents import steered_by_minibatches
-from .host import HostSums
+from .host import sums_of
 from .kinks import through_kinks
 from .lean import solve_lean
 from .penalties import with_penalty_apart
@@ -67,9 +66,7 @@ def _in_order(problem: Problem, settings: Settings, given: np.ndarray | None) ->
 def _screened(problem: Problem, settings: Settings, progress: Progress, starts: list) -> Solved | None:
     """A model's own starts are tried on some rows, and only the best on all."""
     try:
-        rough = _best_of(
-            problem.take(spread(problem.rows.count, _SCREENING_ROWS)), replace(settings, max_steps=50), progress, starts
-        )
+        rough = _best_of(problem.sample(_SCREENING_ROWS), replace(settings, max_steps=50), progress, starts)
         found = _from(problem, settings, progress, rough.point, np.ones(problem.layout.size, bool))
     except BadStart:
         return None
@@ -151,5 +148,5 @@ def _is_straight(problem: Problem, free: np.ndarray) -> bool:
     """Whether kinks are all the curvature that some coordinate has, so that plain steps would be wasted."""
     if not problem.kinks:
         return False
-    _, gradient, hessian = HostSums(problem.take(spread(problem.rows.count, 1023)))(free, "hessian")
+    _, gradient, hessian = sums_of(problem.sample(1023))(free, "hessian")
     return bool(((hessian.diagonal() == 0) & (gradient != 0)).any())

@@ -57,7 +57,7 @@ class Tiles:
         self._data, self._data_axes = arrays.data, axes.data
 
         data, data_axes, self._kernel = dict(arrays.data), dict(axes.data), problem.kernel
-        if self._kernel.hoisted and problem.penalty is not FIRTH:
+        if self._kernel.hoisted and problem.penalty != FIRTH:
             compute, self._kernel = self._kernel.hoisted
             terms = jax.vmap(compute, (data_axes, None), axis_size=slots)(data, shared.constants)
             data, data_axes = data | terms, data_axes | dict.fromkeys(terms, 0)
@@ -130,7 +130,7 @@ class Tiles:
         problem, sums = self._problem, self.sums("hessian", free)
         if problem.penalty is None:
             return sums
-        if problem.penalty is FIRTH:
+        if problem.penalty == FIRTH:
             points = problem.layout.expand(self._by_tile(free.T), self._shared.pinned)
             less = firth_in_tiles(
                 problem, points, self.block, self.axes, self._shared.constants, self.by_fit, self._by_tile

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse
 
 from .._data.design import Design
-from .._data.sparse import SparseDesign
+from .._data.sparse import SparseDesign, as_csr
 from .._likelihood.kernel import Kernel, Order
 from .._likelihood.layout import Layout
 from .._likelihood.problem import Problem, pulled_back
@@ -46,11 +45,11 @@ def inputs_of(problem: Problem) -> list[Inputs]:
 def _as_rows(design: Design, stays_sparse: bool) -> Any:
     if not (stays_sparse and isinstance(design, SparseDesign)):
         return design.as_array()
-    whole: Any = scipy.sparse.hstack([Design(design.matrix, design.intercept).dense(), design.sparse], format="csr")
+    whole = as_csr(design)
     counts = np.diff(whole.indptr)
     used = np.arange(counts.max()) < counts[:, None]
     rows = SparseRows(np.zeros(used.shape), np.zeros(used.shape, np.int32))
-    rows.values[used], rows.places[used] = whole.data, design.places[whole.indices]
+    rows.values[used], rows.places[used] = whole.data, whole.indices
     return rows
 
 

@@ -15,6 +15,8 @@ def entry_order(problem: Problem, points: np.ndarray) -> np.ndarray | None:
     model, layout = problem.model, problem.layout
     if model.sort_by is None or any(part.pinned is not None for part in layout.parts):
         return None
+    if not problem.holds_rows:
+        return problem.sample(_ROWS).gathered(entry_order, points)[0]
     index = spread(problem.rows.count, _ROWS if layout.terms else 1)
     rows, owner = problem.rows.take(np.tile(index, len(points))), np.repeat(np.arange(len(points)), len(index))
     keys = predict(problem, target_of(model, model.sort_by), rows, (points, 0 * points, 0 * points), owner)

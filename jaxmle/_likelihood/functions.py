@@ -48,6 +48,7 @@ class PointFunction:
     program: Program
     constants: Sequence[Any]
     names: Sequence[str]
+    source: Any = None  # the function itself
 
     @staticmethod
     def of(function: Callable[..., Any], layout: Layout, role: str = "function") -> "PointFunction":
@@ -73,7 +74,7 @@ class PointFunction:
             return jnp.concatenate([each.ravel() for each in arrays.values()])
 
         return PointFunction(
-            *trace(of_point, [jax.ShapeDtypeStruct((layout.size,), float)], name, "the params dict"), names
+            *trace(of_point, [jax.ShapeDtypeStruct((layout.size,), float)], name, "the params dict"), names, function
         )
 
     @functools.cached_property

@@ -39,6 +39,7 @@ class Joint:
 class JointProblem(Problem):
     """`rows` count the members' rows and hold no data. `kernel` only says whether to differentiate forward."""
 
+    joint: Joint = field(kw_only=True)
     members: Mapping[Any, Problem] = field(kw_only=True)
     places: Sequence[np.ndarray] = field(kw_only=True)  # of each member's free coordinates in a point
     embeddings: Sequence[np.ndarray] = field(kw_only=True)  # from the free coordinates to each member's
@@ -111,7 +112,12 @@ class JointProblem(Problem):
         inner[np.ix_(mixed, mixed)] = np.linalg.inv(factor)
         transform = np.eye(self.layout.size)
         transform[np.ix_(free, free)] = inner
-        return self.replace(members=members, embeddings=[each @ inner for each in embeddings], transform=transform)
+        return self.replace(
+            members=members,
+            embeddings=[each @ inner for each in embeddings],
+            transform=transform,
+            made=(("whitened",),),
+        )
 
 
 def _together(parts: Sequence[Rows]) -> Rows:
@@ -195,11 +201,19 @@ def _places(member: Layout, whole: Layout) -> np.ndarray:
 def _of_function(label: Any, function: Callable[..., Any], layout: Layout, model: Model) -> Problem:
     names = arguments(function)
 
-    def loglik(params: Mapping[str, Any]) -> Any:
-        return function(**{name: params[name] for name in names}) if set(names) <= set(params) else function(params)
+    def traced(by_name: bool) -> PointFunction:
+        def loglik(params: Mapping[str, Any]) -> Any:
+            return function(**{name: params[name] for name in names}) if by_name else function(params)
 
-    loglik.__name__ = str(label)
-    found = PointFunction.of(loglik, layout)
+        loglik.__name__ = str(label)
+        return PointFunction.of(loglik, layout)
+
+    try:
+        found = traced(len(names) > 1)
+    except ValueError:
+        if len(names) != 1 or not set(names) <= set(layout.trees):
+            raise
+        found = traced(True)  # its one argument is the parameter of that name, and not the dict
     if len(found.names) != 1:
         raise ValueError(f"{listing([label])} must return one number, but it returns {len(found.names)}. Sum it.")
     shapes = [jax.ShapeDtypeStruct(each.aval.shape, each.aval.dtype) for each in found.program.inputs]
@@ -258,6 +272,7 @@ def bind_joint(joint: Joint, params: Mapping[str, Any] | None, fixed: Mapping[st
         [],
         [],
         declared=(params, fixed),
+        joint=joint,
         members=members,
         places=places,
         embeddings=[1.0 * (own[:, None] == layout.free) for own in places],

@@ -62,6 +62,9 @@ class Kernel:
         self.predictors, self.shared = (sum(each.aval.size for each in group) for group in (by_row, shared))
         self.forward = forward or (self.program.uses("while") and not self._reverses())
         self._rebased, self._smoothed, self._uses_lapack = rebased, smoothed, self.program.uses(*_LAPACK)
+        self.options = {
+            name: True for name, on in (("forward", forward), ("rebased", rebased), ("smoothed", smoothed)) if on
+        }
         self.variant = functools.cache(self._variant)
         self._width = self.program.widest([*self.data.values(), *by_row] if data else shared)
         self.row_numbers = self._width * max(self.predictors, self.shared, 1)

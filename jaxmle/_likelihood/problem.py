@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import numpy as np
@@ -48,6 +48,8 @@ def pulled_back(embedding: Any, sums: Sequence[Any]) -> Sequence[Any]:
 class Problem:
     """`designs` go by term. Where some are whitened, `transform` takes a point back to the user's units."""
 
+    holds_rows: ClassVar[bool] = True
+
     model: Model
     recipe: Recipe
     rows: Rows
@@ -60,6 +62,7 @@ class Problem:
     springs: Sequence[Callable[[np.ndarray], Sequence[np.ndarray]]] = ()  # further penalties, of points in NumPy
     table: Table | None = None  # that the rows were read from
     declared: tuple[Any, Any] = (None, None)  # the user's `params` and `fixed`
+    made: tuple[Any, ...] = ()  # the methods, with their arguments, that led here from the problem as it was read
     label: Any = None  # within a joint likelihood
 
     @functools.cached_property
@@ -108,14 +111,29 @@ class Problem:
         )
         return f" in row {self.rows.position(row)}, where {data}" if data else ""
 
+    def sample(self, size: int) -> "Problem":
+        """Of up to `size` rows, spread over all."""
+        return self.take(spread(self.rows.count, size))
+
+    def summed(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """`function` of the problem, where its rows are. It returns a list of sums over them."""
+        return function(self, *arguments)
+
+    def gathered(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+        """Likewise, with a small result for each partition of the rows; None for one that is empty."""
+        return [function(self, *arguments)]
+
+    def fields(self) -> dict[str, Any]:
+        """To make another kind of problem of."""
+        return {each.name: getattr(self, each.name) for each in dataclasses.fields(Problem)}
+
     def resampled(self, times: np.ndarray) -> "Problem":
         """With these frequencies for its units."""
         return self.with_rows(self.rows.replace(frequencies=times.astype(float)).take(np.flatnonzero(times)))
 
     @functools.cached_property
     def total_weight(self) -> float:
-        weights = self.rows.weights
-        return self.rows.count if weights is None else float(weights.sum())
+        return self.rows.total_weight
 
     @property
     def offsets(self) -> list[Any]:
@@ -203,7 +221,8 @@ class Problem:
     def whitened(self) -> "Problem":
         found = [design.whitened(self.loose_columns(term)) for term, design in enumerate(self.designs)]
         transform = joint_transform(self.layout, [transform for _, transform in found])
-        return self if transform is None else self.replace(designs=[each for each, _ in found], transform=transform)
+        designs = [each for each, _ in found]
+        return self if transform is None else self.replace(designs=designs, transform=transform, made=(("whitened",),))
 
     def in_user_units(self, free: np.ndarray) -> np.ndarray:
         point = self.layout.expand(free)
@@ -238,14 +257,19 @@ class Problem:
         shapes = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in like]
         rows = self.rows.replace(data=dict(zip(names, arrays, strict=True)), designs={}, offsets={})
         folded = remembered(("folded", kernel, terms, *shapes), make)
-        return self.replace(rows=rows, layout=self.layout.without_terms(), kernel=folded, designs=[])
+        return self.replace(
+            rows=rows, layout=self.layout.without_terms(), kernel=folded, designs=[], made=(*self.made, ("folded",))
+        )
 
     def rebased(self, basis: np.ndarray) -> "Problem":
         """With the shared coordinates taken along the columns of `basis`."""
         transform = np.eye(self.layout.size) if self.transform is None else self.transform.copy()
         transform[:, -len(basis) :] = transform[:, -len(basis) :] @ basis
         return self.replace(
-            kernel=self.kernel.variant(rebased=True), constants=[*self.constants, basis], transform=transform
+            kernel=self.kernel.variant(rebased=True),
+            constants=[*self.constants, basis],
+            transform=transform,
+            made=(*self.made, ("rebased", basis)),
         )
 
     def starts(self, given: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:

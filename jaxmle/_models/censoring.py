@@ -44,7 +44,7 @@ def censored(model: str | Model, event: str | None = None, lower: Any = None, up
     if event is None and lower is None and upper is None:
         raise ValueError('`censored` needs `event`, `lower` or `upper`, as in censored("weibull", event="died").')
     limits = read_limits(lower, upper)
-    return combined(lambda each: _censored(each, event, *limits), model)
+    return combined(lambda each: _censored(each, event, *limits), model, "censored", event, *limits)
 
 
 @cached
@@ -115,7 +115,7 @@ def interval_censored(model: str | Model, lower: Any = None, upper: Any = None) 
     lower, upper = read_limits(lower, upper)
     if not columns(lower, upper):
         raise ValueError('`interval_censored` needs the names of columns, such as lower="first", upper="last".')
-    return combined(lambda each: _interval_censored(each, lower, upper), model)
+    return combined(lambda each: _interval_censored(each, lower, upper), model, "interval_censored", lower, upper)
 
 
 @cached

@@ -3,6 +3,7 @@
 import functools
 import math
 import numbers
+import weakref
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,6 +20,8 @@ Limit = float | str | None
 
 # The same arguments give the same Model, so that a second fit finds the first one's trace.
 cached = functools.lru_cache(maxsize=128)
+# How each model was combined, so that a saved fit can name it.
+origins: "weakref.WeakKeyDictionary[Model, tuple[str, Model, tuple[Any, ...]]]" = weakref.WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,23 +34,30 @@ class Observed(ByName):
     repeatable: bool = field(kw_only=True)  # a draw from `latent` tells how it would have been observed
 
 
-def combined(combine: Callable[[Model], Model], model: Any) -> Any:
-    """`combine` of a model of rows or its name, and of its refinements. A plain function waits for `params`."""
+def combined(combine: Callable[[Model], Model], model: Any, *origin: Any) -> Any:
+    """`combine` of a model of rows or its name, and of its refinements. A plain function waits for `params`.
+
+    `origin` is the public combinator's name and its further arguments.
+    """
     if isinstance(model, Pending) or (callable(model) and not isinstance(model, Model)):
-        return Pending(functools.partial(combined, combine), model)
+        return Pending(lambda each: combined(combine, each, *origin), model)
     model = get_model(model)
     if model.grouping is not None:
         raise ValueError(f"`{model.name}` takes whole groups of rows. Combine first, and group the result last.")
     result, finer = combine(model), model.refined
-    return result if finer is None else result.replace(refined=lambda: combined(combine, finer()))
+    if finer is not None and (result.refined is None or result.refined is finer):
+        result = result.replace(refined=lambda: combined(combine, finer()))
+    if origin:
+        origins[result] = origin[0], model, origin[1:]
+    return result
 
 
-def beneath_censoring(combine: Callable[[Model], Model], model: Any) -> Any:
+def beneath_censoring(combine: Callable[[Model], Model], model: Any, *origin: Any) -> Any:
     def beneath(model: Model) -> Model:
         observed = model.logpdf
         return observed.observe(beneath(observed.latent)) if isinstance(observed, Observed) else combine(model)
 
-    return combined(beneath, model)
+    return combined(beneath, model, *origin)
 
 
 def needs(*sources: Rule | Limit, without: Iterable[str] = ()) -> dict[str, bool]:

@@ -31,7 +31,7 @@ def zero_inflated(model: str | Model) -> Model:
 
     If `model` cannot give a zero itself, as a continuous or zero-truncated one, this is a hurdle model.
     """
-    return beneath_censoring(_zero_inflated, model)
+    return beneath_censoring(_zero_inflated, model, "zero_inflated")
 
 
 def _gives_zeros(model: Model) -> bool:

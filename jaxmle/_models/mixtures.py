@@ -22,7 +22,7 @@ def mixture(model: str | Model, k: int) -> Model:
     """
     if not isinstance(k, int | np.integer) or k < 2:
         raise ValueError(f"A mixture needs a whole number of components, at least 2, but got {k!r}.")
-    return beneath_censoring(lambda each: _mixture(each, int(k)), model)
+    return beneath_censoring(lambda each: _mixture(each, int(k)), model, "mixture", int(k))
 
 
 @cached

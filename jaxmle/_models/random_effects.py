@@ -42,8 +42,15 @@ def random_intercept(model: Any, group: Any, points: int | None = None) -> Model
         raise ValueError(f"`points` must be a whole number from 1 to {MAX_QUADRATURE_POINTS}, not {points!r}.")
     if group is None:
         raise ValueError('`random_intercept` needs the groups, as in random_intercept("logistic", "school").')
-    make = _integrated if isinstance(group, str) else _integrated.__wrapped__  # arrays cannot be remembered
-    return combined(lambda each: make(each, group, int(points or _USUAL_POINTS), points is None), model)
+    return _with_points(model, group, int(points or _USUAL_POINTS), points is None)
+
+
+def _with_points(model: Any, group: Any, points: int, refines: bool) -> Model:
+    named = isinstance(group, list | tuple) and len(group) < 8 and all(isinstance(each, str) for each in group)
+    group = tuple(group) if named else group
+    make = _integrated if named or isinstance(group, str) else _integrated.__wrapped__  # arrays cannot be remembered
+    origin = "random_intercept", group if make is _integrated else "by", points
+    return combined(lambda each: make(each, group, points, refines), model, *origin)
 
 
 def given_effect(model: Model, rule: Rule) -> Rule:
@@ -123,8 +130,7 @@ def _integrated(model: Model, group: Any, points: int, refines: bool) -> Model:
         return level + jnp.log(spread * jnp.exp(heights - level).sum())
 
     def refined() -> Model:
-        make = _integrated if isinstance(group, str) else _integrated.__wrapped__
-        return make(model, group, 3 * points, 3 * points < MAX_QUADRATURE_POINTS)
+        return _with_points(model, group, 3 * points, 3 * points < MAX_QUADRATURE_POINTS)
 
     taken = needs(rows.logpdf, "freq_weights", "by_row", without=[EFFECT])
     return rows.replace(

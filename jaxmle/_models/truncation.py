@@ -35,7 +35,7 @@ def truncated(model: str | Model, lower: Any = None, upper: Any = None) -> Model
     if lower is None and upper is None:
         raise ValueError('`truncated` needs `lower` or `upper`, as in truncated("poisson", lower=1).')
     limits = read_limits(lower, upper)
-    return beneath_censoring(lambda each: _truncated(each, *limits), model)
+    return beneath_censoring(lambda each: _truncated(each, *limits), model, "truncated", *limits)
 
 
 @cached

@@ -10,6 +10,7 @@ import pandas as pd
 from .._data.design import spread
 from .._execution.batch import Batch
 from .._execution.fitted import Fitted
+from .._execution.kept import KeptBatch
 from .._execution.nesting import boundary_parameters, require_same_rows
 from .._execution.packing import have_same_rows
 from .._inference.hypotheses import IRREGULAR, ChiSquared, adjusted, chi_squared, p_values
@@ -21,7 +22,7 @@ from .fits import Fits
 _SLACK = 1e-5  # by which the larger of two nested fits may fall short
 
 
-def _require_comparable(fitted: Fitted | Batch, purpose: str) -> None:
+def _require_comparable(fitted: Fitted | KeptBatch, purpose: str) -> None:
     if fitted.surveyed:
         raise ValueError(f"{purpose} is not defined with sampling weights: their sum is no log-likelihood.")
     if fitted.problem.penalty is not None:
@@ -84,6 +85,8 @@ def _of_batches(small: Fits, big: Fits, boundary: int | None) -> pd.DataFrame:
     first, second = small._batch, big._batch
     for each in (first, second):
         _require_comparable(each, "A likelihood-ratio test")
+    if not (isinstance(first, Batch) and isinstance(second, Batch)):
+        raise ValueError("This test compares the batches' rows, so it takes neither saved fits nor fits on Dask.")
     if not small._keys.equals(big._keys):
         raise ValueError("The two batches have different keys.")
     _require_order(len(first.layout.free), len(second.layout.free))

@@ -164,7 +164,7 @@ class Derived:
             else:
                 entries = chosen_entries(layout, [] if hypothesis is None else hypothesis)
             names, found = [layout.entry_names[at] for at in entries], fitted.estimates.values[0, entries]
-            spread = fitted.spread[entries] if fitted.solved.curvature is None else fitted.entry_root(Errors(), entries)
+            spread = fitted.entry_root(Errors(), entries) if fitted.solved.is_lean else fitted.spread[entries]
             low, high = layout.entry_bounds()[:, entries]
         value = _one_each(value, len(names))
         for at in np.flatnonzero(~((low < value) & (value < high))).tolist():

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from .._execution.fitted import Fitted
+from .._execution.pickling import restored, state_of
 from .._execution.resampling import Resampler
 from .._inference.covariances import Errors, default_lags
 from .._inference.prediction import in_places
@@ -18,6 +19,7 @@ from .._likelihood.grouped import GroupedProblem
 from .._likelihood.joint import JointProblem
 from .._likelihood.problem import FIRTH
 from .._model import Model
+from .._saving.files import save_fit
 from .._threads import numerics
 from .._wording import counted
 from . import plots
@@ -25,11 +27,10 @@ from .base import Frozen, chosen_entries, computing, generator, read_only, wald_
 from .bootstrap import Bootstrap
 from .derived import Derived
 from .messages import FitWarning, describe
+from .pickled import by_cloudpickle
 from .predicting import Predicting
 from .profiling import Profiling
 from .summary import Summary, role_facts
-
-_SHOWN_OF_MANY = 10
 
 
 class Fit(Predicting, Profiling, Derived, Frozen):
@@ -119,7 +120,7 @@ class Fit(Predicting, Profiling, Derived, Frozen):
         self._fitted.require_likelihood(purpose)
         if self._problem.penalty not in (None, FIRTH):
             raise ValueError(f"{purpose} is not defined with a penalty, under which parameters are not wholly free.")
-        uncounted = self._solved.curvature is not None and self.status == "not_identified"
+        uncounted = self._solved.is_lean and self.status == "not_identified"
         return math.nan if uncounted else self._fitted.freedom
 
     @property
@@ -194,7 +195,7 @@ class Fit(Predicting, Profiling, Derived, Frozen):
     ) -> Summary:
         """The verdict, each argument's role and the table: text, or HTML in a notebook."""
         facts, measures, fitted = role_facts(self._problem), f"{self.loglik:.10g}", self._fitted
-        shown = None if self._solved.curvature is None else self.names[:_SHOWN_OF_MANY]
+        shown = fitted.shown and [self._layout.entry_names[at] for at in fitted.shown]
         table = self.table(level, cov, cluster, lags=lags, names=shown).astype(object)
         if shown:
             facts.append(("Shown", f"the first {len(shown)} of {len(self.names):,} estimates"))
@@ -207,9 +208,7 @@ class Fit(Predicting, Profiling, Derived, Frozen):
             measures += f" (AIC {self.aic:.8g}" + ("" if math.isnan(self.bic) else f", BIC {self.bic:.8g}") + ")"
         kind = Errors(cov, cluster, lags).checked(fitted.surveyed).kind
         if cluster is not None:
-            kind = (
-                f"sandwich on {' and '.join(f'{int(each.max()) + 1:,}' for each in fitted.clusters(cluster))} clusters"
-            )
+            kind = f"sandwich on {' and '.join(f'{each:,}' for each in fitted.cluster_counts(cluster))} clusters"
         elif kind == "hac":
             kind = f"hac over {counted(default_lags(self._problem.rows.count) if lags is None else lags, 'lag')}"
         facts += [("Log-likelihood", measures), ("Errors", f"{kind}, with {100 * level:g}% intervals")]
@@ -277,9 +276,27 @@ class Fit(Predicting, Profiling, Derived, Frozen):
         """
         return plots.plot(self, kind, names, ax, options)
 
+    def _detached(self) -> "Fit":
+        return Fit(self._fitted.detached(role_facts(self._problem)), self._nobs)
+
+    @computing()
+    def save(self, path: Any) -> None:
+        """Write the table and all that predictions need, and no rows, to a file that `jaxmle.load` opens."""
+        save_fit(path, self._detached()._fitted, self._nobs)
+
+    @computing()
+    def __reduce__(self) -> Any:
+        if self._problem.holds_rows:
+            return by_cloudpickle(_restored, state_of(self._fitted), self._nobs)
+        return by_cloudpickle(Fit, self._detached()._fitted, self._nobs)
+
     def __repr__(self) -> str:
         size = counted(len(self.names), "estimate")
         return f"<Fit of {self.model.name}: {self.status}, {size}, loglik {self.loglik:.8g}>"
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
+
+
+def _restored(state: Any, nobs: float | None) -> Fit:
+    return Fit(restored(*state), nobs)

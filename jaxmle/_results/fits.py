@@ -11,21 +11,24 @@ import pandas as pd
 from .._data.groups import find_groups, group_sources
 from .._data.new_rows import read_new_rows
 from .._data.stacks import rows_of
-from .._data.table import Table, is_table
-from .._execution.batch import Batch
+from .._data.table import Table, is_dask, is_table
+from .._execution.kept import KeptBatch, kept_batch
 from .._execution.packing import Grouped
 from .._inference import prediction
 from .._inference.covariances import Errors
 from .._inference.hypotheses import adjusted
 from .._inference.intervals import COLUMNS, wald_table
 from .._model import Model
+from .._saving.files import save_fits
 from .._solver.outcome import HAS_MAXIMUM, STATUS_OF, STATUSES, Cause, count_statuses
 from .._solver.tracking import End
 from .._threads import numerics
 from .._wording import counted, listing, printable
 from .base import Frozen, chosen_entries, computing, read_only
 from .fit import Fit
+from .lazy import predict_lazily
 from .messages import FitWarning, describe
+from .pickled import by_cloudpickle
 from .profiling import interval_frame
 from .summary import Summary, role_facts
 
@@ -33,7 +36,7 @@ from .summary import Summary, role_facts
 class Fits(Frozen):
     """One result for each key, as arrays along axis 0. Made by `jaxmle.fit_many`."""
 
-    def __init__(self, batch: Batch, keys: pd.Index) -> None:
+    def __init__(self, batch: KeptBatch, keys: pd.Index) -> None:
         self._batch, self._keys, self._source, self._outcomes = batch, keys, batch.source, batch.outcomes
         self._problem, self._layout = batch.problem, batch.layout
 
@@ -98,12 +101,14 @@ class Fits(Frozen):
     def __getitem__(self, key: Any) -> Fit:
         """The whole `Fit` of one key, made on request. If its data are bad, this raises what `fit` would."""
         with computing():
-            return Fit(self._batch.single(self._place(key)))
+            return Fit(self._batch.single(self._place(key), role_facts))
 
     def message(self, key: Any) -> str:
         """One fit's status in words."""
         at, outcomes = self._place(key), self._outcomes
         if outcomes.cause[at] == Cause.INVALID:
+            if type(self._batch) is KeptBatch:
+                return "Invalid data. A saved fit holds no rows, so it cannot show the cause."
             try:
                 self[key]
             except ValueError as error:
@@ -221,10 +226,24 @@ class Fits(Frozen):
         def read(new: Any, offset: Any) -> Any:
             return read_new_rows(problem.model, recipe, new, offset, wanted.parameters, wanted.data)
 
+        if new is None and source is None:
+            raise ValueError("These fits do not hold their rows, so `predict` needs new ones.")
+        if is_dask(new):
+            if self._batch.is_stacked or by is not None:
+                raise ValueError("Rows on Dask are predicted by the fits of a table's groups, and need those columns.")
+            kept = self._detached()
+            return predict_lazily(
+                lambda rows, own: kept.predict(rows, kind, q=q, offset=own),
+                problem,
+                wanted,
+                new,
+                offset,
+                self._keys.names,
+            )
         if isinstance(source, Grouped) and new is None:
             values = predicted(problem.rows, recipe.total, source.groups.places)
             return values.reshape(len(self), -1, *values.shape[1:]) if source.stride else values
-        if isinstance(source, Grouped) and not source.stride:
+        if not self._batch.is_stacked:
             rows, count = read(new, offset)
             return predicted(rows, count, self._owners(new, by))
         per_fit = new is None or (not is_table(new) and np.ndim(new) == 3)
@@ -259,6 +278,18 @@ class Fits(Frozen):
                 f"There is no fit for {listing(keys[known < 0])}. The keys are {listing(self._keys[:50])}."
             )
         return np.append(known, -1)[places]
+
+    def _detached(self) -> "Fits":
+        return Fits(kept_batch(self._batch, role_facts(self._problem)), self._keys)
+
+    @computing()
+    def save(self, path: Any) -> None:
+        """Write the table and all that predictions need, and no rows, to a file that `jaxmle.load` opens."""
+        save_fits(path, self._detached()._batch, self._keys)
+
+    @computing()
+    def __reduce__(self) -> Any:
+        return by_cloudpickle(Fits, self._detached()._batch, self._keys)
 
     def __repr__(self) -> str:
         return f"<{counted(len(self), 'fit')} of {self.model.name}: {self._tally()}>"

@@ -1,7 +1,6 @@
 """The methods of `Fit` that speak of rows: predictions, draws, residuals and random effects."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,15 +8,17 @@ import pandas as pd
 
 from .._data.new_rows import read_new_groups, read_new_rows
 from .._data.rows import Rows
+from .._data.table import is_dask
 from .._execution.fitted import Fitted
 from .._inference import bands, prediction, simulation
 from .._inference.covariances import Errors
-from .._likelihood.grouped import GroupedProblem
+from .._likelihood.elsewhere import with_new_groups
 from .._likelihood.problem import Problem
 from .._models.composing import response_of
 from .._models.random_effects import EFFECT
 from .._wording import listing
 from .base import computing, generator
+from .lazy import predict_lazily
 
 MAX_SIMULATED = 1_000_000_000
 
@@ -35,6 +36,7 @@ class Predicting:
             return read_new_rows(problem.model, problem.recipe, new, offset, parameters, data)
         if offset is not None:
             raise ValueError("An `offset` goes with new rows: pass them too.")
+        self._fitted.require_held("Without new rows, this")
         self._fitted.require_unchanged()
         return problem.rows, problem.recipe.total
 
@@ -48,19 +50,19 @@ class Predicting:
         if new is None:
             return problem, count
         rows, keys = read_new_groups(problem.recipe, new, rows)
-        return problem.with_rows(rows).replace(recipe=replace(problem.recipe, keys=keys)), count
+        return with_new_groups(problem, rows, keys), count
+
+    @property
+    def _keys(self) -> pd.Index:
+        return getattr(self._fitted.problem, "keys", self._fitted.problem.recipe.keys)
 
     def _with_effects(self, rows: Rows, new: Any) -> Rows:
         """With the effect of each row's group; 0 for a group that the fit never saw."""
-        problem, effects = self._fitted.problem, self._fitted.effects[:, 0]
-        assert isinstance(problem, GroupedProblem)
+        problem, effects, known = self._fitted.problem, self._fitted.effects[:, 0], self._keys
         if new is None:
             return self._fitted.by_rows("This").rows
         own, keys = read_new_groups(problem.recipe, new, rows)
-        places, levels = (
-            problem.keys.get_indexer(keys),
-            zip(keys.to_frame().dtypes, problem.keys.to_frame().dtypes, strict=True),
-        )
+        places, levels = (known.get_indexer(keys), zip(keys.to_frame().dtypes, known.to_frame().dtypes, strict=True))
         if any((a.kind in "iuf") != (b.kind in "iuf") for a, b in levels):
             raise ValueError(
                 f"{listing(keys.names)} holds numbers in one of the fit and the new rows, and text in the other."
@@ -74,14 +76,10 @@ class Predicting:
         The `sd` is that given the estimates, whose own errors it leaves out.
         """
         fitted, problem = self._fitted, self._fitted.problem
-        if not (isinstance(problem, GroupedProblem) and problem.model.grouping and problem.model.grouping.rows):
+        if not (problem.model.grouping and problem.model.grouping.rows):
             raise ValueError(f"`{problem.model.name}` has no random effects. Fit a `jaxmle.random_intercept` model.")
         fitted.require_maximum("A random effect")
-        rows = fitted.by_rows("A random effect")
-        sd = prediction.predict(
-            rows, prediction.target(rows.model, "sd"), rows.rows.take(problem.members.firsts), fitted.points
-        )
-        return pd.DataFrame(fitted.effects * sd[:, None], problem.keys, pd.Index(["effect", "sd"]))
+        return pd.DataFrame(fitted.effects[:, :2] * fitted.effects[:, 2:], self._keys, pd.Index(["effect", "sd"]))
 
     @computing()
     def predict(
@@ -112,7 +110,7 @@ class Predicting:
                 leaves it out; "average" averages the prediction over the effects that groups may have.
 
         Returns:
-            An array. With `interval`, a frame by row with `estimate`, its `se`, `lower` and `upper`.
+            An array, or a lazy collection for rows on Dask. With `interval`, a frame by row with `estimate`, its `se`, `lower` and `upper`.
         """
         fitted, errors = self._fitted, Errors(cov, cluster, lags)
         problem, grouping = fitted.without_effects("A prediction"), fitted.problem.model.grouping
@@ -138,6 +136,10 @@ class Predicting:
             raise ValueError('`cov`, `cluster` and `lags` go with an interval, such as interval="confidence".')
         if interval not in (None, "confidence", "prediction") or (interval and wanted.as_labels):
             raise ValueError('`interval` must be "confidence" or "prediction", and labels have neither.')
+        if is_dask(new) or (new is None and hasattr(problem, "columns")):
+            return self._lazily(
+                wanted, new, offset, errors, kind=kind, q=q, interval=interval, level=level, effects=effects
+            )
         of_response = [bands.level_target(problem.model)] if interval == "prediction" else []
         rows, count = self._rows_for([wanted, *of_response], new, offset)
         rows = self._with_effects(rows, new) if with_effects else rows
@@ -159,6 +161,17 @@ class Predicting:
                 [index.to_flat_index(), outcomes], names=[index.name or "row", "outcome"]
             )
         return pd.DataFrame(band.reshape(-1, 4), index, pd.Index(["estimate", "se", "lower", "upper"]))
+
+    def _lazily(self, wanted: prediction.Target, new: Any, offset: Any, errors: Errors, **options: Any) -> Any:
+        fitted, bands = self._fitted, options["interval"] is not None
+        kept: Any = self._detached()  # pyright: ignore[reportAttributeAccessIssue]
+        if bands and (mixing := fitted.mixing(errors)) is not None:
+            kept._fitted.kept, options["cov"] = {**kept._fitted.kept, "sandwich": mixing}, "sandwich"
+
+        def predict(rows: Any, offset: Any) -> Any:
+            return kept.predict(rows, offset=offset, **options)
+
+        return predict_lazily(predict, fitted.without_effects("A prediction"), wanted, new, offset, bands=bands)
 
     @computing()
     def simulate(self, draws: int | None = None, new: Any = None, *, seed: int = 0, offset: Any = None) -> np.ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from .._data.formula import Formula
+from .._likelihood.elsewhere import Elsewhere
 from .._likelihood.grouped import GroupedProblem
 from .._likelihood.joint import JointProblem
 from .._likelihood.problem import FIRTH, Problem
@@ -58,6 +59,8 @@ def _number(value: Any) -> str:
 
 def role_facts(problem: Problem) -> list[tuple[str, str]]:
     """What each argument of the log-density is."""
+    if isinstance(problem, Elsewhere) and problem.facts is not None:
+        return list(problem.facts)
     if isinstance(problem, JointProblem):
         return [
             (f"{label}: {name}" if name else str(label), text)
@@ -100,5 +103,5 @@ def role_facts(problem: Problem) -> list[tuple[str, str]]:
         if source is not None:
             facts.append(("Weights", f"{kind} {listing([source])}"))
     if problem.penalty is not None:
-        facts.append(("Penalty", "Firth's" if problem.penalty is FIRTH else "a function, which counts in the errors"))
+        facts.append(("Penalty", "Firth's" if problem.penalty == FIRTH else "a function, which counts in the errors"))
     return facts

@@ -3,6 +3,7 @@
 The loss is minus the whole log-likelihood. Memory is a few dozen vectors.
 """
 
+import copy
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -42,6 +43,11 @@ class Curvature:
             length = np.sqrt(sum(self.scaled(each) ** 2 for each in probes) / 3)
             length = np.maximum(length, (gradient * self.unit) ** 2 / 1e4)  # where it is straight, the slope decides
             self.unit = self.unit / np.sqrt(np.where((length > 1e-200) & (length < np.inf), length, 1.0))
+
+    def using(self, along: Any) -> "Curvature":
+        other = copy.copy(self)
+        other._along = along
+        return other
 
     def scaled(self, direction: np.ndarray) -> np.ndarray:
         return self.unit * self._along(self.point, self.unit * direction)

@@ -1,0 +1,1 @@
+"""Fits of Dask collections. Dask schedules, spills and retries; workers run the ordinary code on one partition."""
