@@ -36,6 +36,7 @@ def fit_many(
     penalty: Any = None,
     optimizer: Any = None,
     max_steps: int | None = None,
+    batch_size: int | None = None,
     starts: int | Sequence[Mapping[str, Any]] | None = None,
     seed: int = 0,
     device: Any = None,
@@ -60,7 +61,7 @@ def fit_many(
         that did not converge.
     """
     options = DataOptions(predictors, intercept, response, columns, freq_weights, sampling_weights, offset, missing)
-    settings = Settings(optimizer, max_steps, starts, seed, device, progress)
+    settings = Settings(optimizer, max_steps, starts, seed, device, progress, batch_size)
     with numerics(), serial_blas():
         job = Job(get_model(model) if isinstance(model, str) else model, options, params, fixed, penalty, settings)
         if is_dask(data, vars(options)):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import importlib
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -163,6 +164,9 @@ class Model:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.logpdf(*args, **kwargs)
 
+    def __deepcopy__(self, _: Any) -> "Model":
+        return self  # it cannot change, and its compiled code goes by identity
+
     def __reduce_ex__(self, protocol: Any) -> Any:
         return (_built_in, (self.name,)) if built_in.get(self.name) is self else super().__reduce_ex__(protocol)
 
@@ -212,6 +216,7 @@ built_in: dict[str, Model] = {}  # those that every process has
 
 
 def _built_in(name: str) -> Model:
+    importlib.import_module("._models", __package__)  # in a new process, nothing else may have
     return built_in[name]
 
 

@@ -54,8 +54,7 @@ def test_inference_and_lazy_predictions(table):
         assert_same(remote, local, **errors)
     assert remote.summary(cluster="town") == local.summary(cluster="town")
     assert_allclose(remote.profile_interval().iloc[:, :2], local.profile_interval().iloc[:, :2], rtol=1e-6)
-    assert dask.is_dask_collection(lazy := remote.predict())
-    assert_allclose(lazy.compute(), local.predict())
+    assert_allclose(remote.predict().compute(), local.predict())
     band = {"interval": "confidence", "cluster": "town"}
     assert_allclose(local.predict(split(table), **band).compute(), local.predict(table, **band))
     small = jaxmle.fit("poisson", split(table), "count ~ x", **options)

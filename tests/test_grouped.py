@@ -95,6 +95,12 @@ def test_what_needs_many_groups_or_single_rows_is_refused(choices, clogit):
         (few.bootstrap, "only 8: too few"),
         (lambda: clogit.table(cluster="brand"), "must hold whole groups"),
         (lambda: clogit.table(cov="hac"), "needs single rows"),
+        (
+            lambda: jaxmle.fit(
+                jaxmle.grouped(lambda price, mask, a: -((price - a) ** 2).sum(), "set"), choices, params={"a": 0}
+            ),
+            "only pad",
+        ),
         (clogit.residuals, "takes whole groups"),
         (clogit.margins, "takes whole groups"),
         (lambda: jaxmle.mixture(CLOGIT, 2), "group the result last"),

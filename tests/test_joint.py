@@ -2,6 +2,7 @@
 
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.stats
 from jax.scipy.stats import norm
@@ -88,6 +89,15 @@ def test_a_parameter_that_only_functions_read_comes_from_params(frame):
     assert fit.params["bias"] == pytest.approx(2 - frame.x.mean())
     with pytest.raises(ValueError, match="no parameter `bias`"):
         jaxmle.fit(joint(parts))
+
+
+def test_responses_must_be_coded_alike():
+    for model, one, other in [
+        ("logistic", ["no", "yes"], pd.Categorical(["no", "yes"], ["yes", "no"])),
+        ("multinomial", list("abc"), list("acd")),
+    ]:
+        with pytest.raises(ValueError, match="The response has the labels"):
+            jaxmle.fit(joint({"one": Likelihood(model, one), "two": Likelihood(model, other)}))
 
 
 def test_parts_that_disagree_are_refused(frame):

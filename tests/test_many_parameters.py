@@ -87,6 +87,23 @@ def test_the_verdict_holds_without_a_hessian(frame, lean, formula, options, stat
         assert lean("poisson", frame, formula, **options).status == status
 
 
+def test_levels_with_only_zeros_among_thousands(rng):
+    g = np.repeat(np.arange(5100), 5)
+    y = rng.poisson(np.exp(2 + rng.normal(size=5100))[g]) * (g != 9)
+    with pytest.warns(jaxmle.FitWarning, match="Separation"):
+        fit = jaxmle.fit("poisson", {"y": y, "g": g}, "y ~ C(g)")
+    assert (np.isinf(fit.params["rate"]) == (np.bincount(g, y) == 0)).all()
+
+
+def test_a_batch_of_large_fits_goes_one_by_one(rng):
+    y, level = rng.normal(size=(2, 3000)), {"level": np.zeros(1500)}
+    fits = jaxmle.fit_many(
+        lambda y, item, level: -((y - level[item]) ** 2), y, shared={"item": np.arange(3000) // 2}, params=level
+    )
+    assert_allclose(fits.params["level"], y.reshape(2, -1, 2).mean(axis=2), atol=1e-6)
+    assert list(fits.nobs) == [3000, 3000]
+
+
 def test_minibatches_are_seeded_and_end_near_the_maximum(frame):
     def fitted(seed):
         adam = optax.adam(optax.cosine_decay_schedule(0.05, 1500))

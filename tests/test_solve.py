@@ -83,6 +83,12 @@ def test_each_failure_in_a_batch_has_its_status_and_nan_derivatives(frame, X, x6
     assert_allclose(slopes[0], jaxmle.fit("logistic", y, X).influence()["p:x0"], rtol=1e-6)
 
 
+def test_a_yes_no_response_is_differentiated_as_a_probability(frame, X, x64):
+    fit, y = jaxmle.fit("logistic", frame.hit, X), frame.hit.to_numpy() * 1.0
+    slopes = jax.jacrev(lambda y: solve("logistic", y, X).params["p"])(y)
+    assert_allclose(slopes, fit.cov() @ np.column_stack([np.ones(len(y)), X]).T, rtol=1e-6)
+
+
 def test_a_scan_starts_each_fit_from_the_last(rng, x64):
     def step(start, y):
         params = {"mu": start["mu"], "sigma": jaxmle.positive(start["sigma"])}
@@ -113,6 +119,8 @@ def test_many_parameters_need_no_hessian(rng, x64):
         )
 
     assert_allclose(jax.value_and_grad(total)(1.0), [y.sum() / 3, -y.sum() / 9], rtol=1e-8)
+    item[item == 0] = 1  # so nothing determines the first
+    assert np.isnan(jax.grad(total)(0.0))
 
 
 def test_bad_input_is_refused(frame, X):

@@ -37,7 +37,7 @@ def _apply(part: Mapping[Any, Any], job: Any) -> Any:
 
 
 def lazily(function: Callable[[Any, Any], Any], new: Any, offset: Any, wanted: Any, meta: Any) -> Any:
-    """`function` takes rows and their offset, and gives what is like the empty `meta`. `wanted` are the columns to read."""
+    """`function` takes rows and their offset, and gives the like of `meta`. `wanted` are the columns to read."""
     offsets = offset if isinstance(offset, Mapping) else {} if offset is None else {"": offset}
     if isinstance(new, Columns):
         frame, others = new.frame, dict(new.others)

@@ -183,9 +183,7 @@ def _survey(partition: workers.Partition, plan: Plan) -> tuple[Tally | None, int
 
 def set_up_remote(model: Model, data: Any, options: DataOptions, params: Any, fixed: Any) -> RemoteProblem:
     if model.grouping is not None:
-        raise ValueError(
-            f"`{model.name}` takes whole groups, which `fit` does not gather on Dask. Fit it in memory, or by `fit_many`."
-        )
+        raise ValueError(f"`{model.name}` takes whole groups, which `fit` does not gather on Dask. Fit it in memory.")
     columns, roles = columns_and_roles(model, data, options)
     recipe, sizes = settle(model, columns, roles, options)
     plan = kept([opaque(Plan(model, recipe, (params, fixed)))])[0]

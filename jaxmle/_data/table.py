@@ -24,10 +24,9 @@ def is_frame(data: Any) -> bool:
 
 
 def is_dask(*values: Any) -> bool:
-    """Whether any is a Dask collection, or a mapping that holds one."""
+    """Whether any is a Dask collection, or a dict that holds one."""
     return any(
-        is_dask(*each.values()) if isinstance(each, Mapping) else hasattr(type(each), "__dask_graph__")
-        for each in values
+        is_dask(*each.values()) if isinstance(each, dict) else hasattr(type(each), "__dask_graph__") for each in values
     )
 
 

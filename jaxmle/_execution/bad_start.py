@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from .._likelihood.grouped import Bucket
 from .._likelihood.problem import Problem
 from .._wording import listing, shown
 from .climb import Loss
@@ -89,11 +90,22 @@ def explain_bad_start(problem: Problem, free: np.ndarray) -> str:
 
 
 def refuse_bad_indices(problem: Problem, free: np.ndarray) -> None:
+    for piece in problem.pieces:
+        refuse_counted_padding(piece.problem, piece.problem.layout.expand(piece.own(free)))
     if (fault := _first_fault(problem, free, lambda kernel: kernel.compiled_misindexed, np.asarray)) is not None:
         raise ValueError(
             f"`{problem.model.name}` reads an array at an index that is negative or past its end"
             f"{fault[0]}. Indices count from 0: subtract 1 from choices coded from 1, "
             "and leave out rows where -1 means no answer."
+        )
+
+
+def refuse_counted_padding(problem: Problem, point: np.ndarray) -> None:
+    """A function that forgets its mask in one term gives another value when a group is padded further."""
+    if isinstance(problem, Bucket) and problem.counts_padding(point + 0.1 * np.cos(np.arange(len(point)))):
+        raise ValueError(
+            f"`{problem.model.name}` counts the rows that only pad a group. Leave them out of every sum, "
+            "as in jnp.where(mask, terms, 0).sum() and logsumexp(terms, where=mask)."
         )
 
 

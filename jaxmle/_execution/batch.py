@@ -71,6 +71,7 @@ class Batch(KeptBatch):
         super().__init__(source.problem, outcomes, not isinstance(source, Grouped) or bool(source.stride))
         self.source: Source = source
         self.settings, self._given = settings, given
+        self._one_by_one = self.problem.model.grouping is not None or self.layout.is_large
         if self.problem.penalty is not None:
             self._take_out_penalty()
         outcomes.errors[:, np.setdiff1d(np.arange(outcomes.errors.shape[1]), self.layout.free_entries)] = np.nan
@@ -115,9 +116,9 @@ class Batch(KeptBatch):
         """As `with_penalty_apart`."""
         outcomes, is_firth = self.outcomes, self.problem.penalty == FIRTH
         finite = np.flatnonzero(np.isfinite(outcomes.loglik))
-        if self.problem.model.grouping and len(finite):
+        if self._one_by_one and len(finite):
             outcomes.loglik[finite] += self.problem.penalty.values(outcomes.points(self.layout, finite)[0])[:, 0]  # pyright: ignore
-        for some in self._chunks(finite[:0] if self.problem.model.grouping else finite, is_firth):
+        for some in self._chunks(finite[:0] if self._one_by_one else finite, is_firth):
             outcomes.loglik[some.fits], _, hessian = some.sums("hessian")
             if is_firth:
                 outcomes.errors[some.fits] = 0 * outcomes.errors[some.fits] + some.errors(_root(-hessian)[0])
@@ -125,7 +126,7 @@ class Batch(KeptBatch):
             outcomes.errors[fit] = np.linalg.norm(self.single(fit).entry_root(Errors()), axis=1)  # with centred scores
 
     def _split(self, wanted: Any) -> tuple[np.ndarray, list[int]]:
-        plain = np.isin(self.outcomes.cause, _PLAIN) & (self.problem.model.grouping is None)
+        plain = np.isin(self.outcomes.cause, _PLAIN) & (not self._one_by_one)
         return np.flatnonzero(wanted & plain), np.flatnonzero(wanted & ~plain).tolist()
 
     def other_errors(self, asked: Errors) -> np.ndarray:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from .._data.traced import is_traced
 from .._likelihood.compiling import remembered
 from .._likelihood.functions import PointFunction
 from .._likelihood.problem import FIRTH, Problem
@@ -35,6 +36,7 @@ class _Plan(NamedTuple):
     skeleton: Skeleton
     kinds: Kinds
     settings: Settings
+    binary: int | None  # the place of a yes/no response among the data
 
 
 def implicit_solve(problem: Problem, settings: Settings, starts: Any, pinned: Any, sound: Any) -> tuple[Any, Any, Any]:
@@ -48,16 +50,53 @@ def implicit_solve(problem: Problem, settings: Settings, starts: Any, pinned: An
     inputs = [own if own.embedding is not None else own._replace(pinned=pinned) for own in inputs]
     bare = PointFunction(penalty.program, (), ()) if isinstance(penalty, PointFunction) else penalty
     plain = Problem(problem.model, problem.recipe, problem.rows, layout, problem.kernel, [], [], penalty=bare)
-    plan = _Plan(plain.without_rows(), skeleton, kinds, settings)
+    response, binary = next(iter(problem.model.data_arguments), None), None
+    if problem.model.labels == "binary" and not problem.pieces and is_traced(problem.rows.data[response]):
+        binary = list(problem.kernel.data).index(response)
+    elif problem.model.labels:
+        inputs = [
+            _without_slopes(own, list(kernel.data), response) for own, (kernel, _) in zip(inputs, skeleton, strict=True)
+        ]
+    plan = _Plan(plain.without_rows(), skeleton, kinds, settings, binary)
     shapes = [(kernel, own.terms, own.free.tobytes(), own.size) for kernel, own in skeleton]
     key = *shapes, *(each.tobytes() for each in kinds), layout.free.tobytes(), getattr(penalty, "key", penalty)
     compiled = remembered(
-        ("implicit", key, problem.model.labels, settings), lambda: jax.jit(functools.partial(_solve, plan))
+        ("implicit", key, problem.model.labels, binary, settings), lambda: jax.jit(functools.partial(_solve, plan))
     )
     rows = problem.rows
     weight = rows.count * 1.0 if rows.weights is None else rows.weights.sum()
     sizes = weight, observations(rows.count, weight, jnp)
     return compiled(inputs, getattr(penalty, "constants", ()), starts, pinned, sizes, sound)
+
+
+@jax.custom_jvp
+def _no_slope(labels: Any) -> Any:
+    return labels
+
+
+_no_slope.defjvps(lambda tangent, *_: jnp.nan * tangent)
+
+
+def _without_slopes(inputs: Inputs, names: list[Any], response: Any) -> Inputs:
+    """A derivative in the code of a label means nothing."""
+    data = [
+        _no_slope(each) if name == response and is_traced(each) else each
+        for name, each in zip(names, inputs.block.data, strict=True)
+    ]
+    return inputs._replace(block=inputs.block._replace(data=data))
+
+
+def _between_outcomes(plan: _Plan, inputs: Sequence[Inputs]) -> tuple[Skeleton, Sequence[Inputs]]:
+    """The same sums, but linear in a yes/no response, whatever its model's formula is between 0 and 1."""
+    if (at := plan.binary) is None:
+        return plan.skeleton, inputs
+    block, found = inputs[0].block, []
+    y = jax.lax.stop_gradient(block.data[at])
+    change = block.weights * (block.data[at] - y)
+    for outcome, weights in ((y, block.weights + (2 * y - 1) * change), (1 - y, (1 - 2 * y) * change)):
+        data = [*block.data[:at], outcome, *block.data[at + 1 :]]
+        found.append(inputs[0]._replace(block=block._replace(data=data, weights=weights)))
+    return [*plan.skeleton] * 2, found
 
 
 def _whitening(plan: _Plan, inputs: Inputs) -> tuple[Inputs, Any]:
@@ -83,7 +122,7 @@ def _solve(
         inputs[0], transform = _whitening(plan, inputs[0])
         starts = jax.scipy.linalg.solve_triangular(transform, starts.T).T
 
-    def loss(arrays: Any, free: Any, order: Any, _: Any = None) -> list[Any]:
+    def loss(skeleton: Skeleton, arrays: Any, free: Any, order: Any, _: Any = None) -> list[Any]:
         inputs, constants, pinned = arrays
         if order == "hessian" and layout.is_large:
             return [None] * 3
@@ -99,7 +138,10 @@ def _solve(
         return [(each - own) / weight for own, each in zip(sums, less, strict=False)]
 
     arrays = inputs, constants, pinned
-    held, starts = functools.partial(loss, jax.lax.stop_gradient(arrays)), jax.lax.stop_gradient(starts[:, layout.free])
+    held, starts = (
+        functools.partial(loss, skeleton, jax.lax.stop_gradient(arrays)),
+        jax.lax.stop_gradient(starts[:, layout.free]),
+    )
     ends = jax.lax.map(functools.partial(_climb, plan, held, count, sound), starts)
     best = jnp.argmin(jnp.where((ends[2] == 0).any() & (ends[2] != 0), jnp.inf, jnp.nan_to_num(ends[1], nan=np.inf)))
     found, _, status, root = (each[best] for each in ends)
@@ -110,9 +152,15 @@ def _solve(
     def inverse(times: Any, right: Any) -> Any:
         """Only `times` is differentiated again, so derivatives of every order are exact."""
         solver = solved_by_products if layout.is_large else lambda _, right: root @ (right @ root)
-        return spoiled * jax.lax.custom_linear_solve(times, right, solver, symmetric=True)
+        return spoiled * jax.lax.custom_linear_solve(times, spoiled * right, solver, symmetric=True)
 
-    free = jax.lax.custom_root(lambda free: loss(arrays, free, "score")[1], found, lambda _, found: found, inverse)
+    skeleton, inputs = _between_outcomes(plan, inputs)
+    free = jax.lax.custom_root(
+        lambda free: loss(skeleton, (inputs, constants, pinned), free, "score")[1],
+        found,
+        lambda _, found: found,
+        inverse,
+    )
     free *= jnp.where(status == STATUSES.index("invalid_data"), jnp.nan, 1.0)
     point, loglik = layout.expand(free, pinned), total_sums(skeleton, inputs, "value", free)[0]
     loglik = jnp.where(status == STATUSES.index("unbounded"), jnp.inf, 0.0) + loglik

@@ -9,6 +9,7 @@ import numpy as np
 from .._inference.estimates import estimates, standard_errors
 from .._solver.outcome import Cause, Summit, Verdict
 from .._solver.verdict import settle
+from .bad_start import refuse_counted_padding
 from .dispatch import Dispatcher, Ended, in_order
 from .many_groups import buckets_of
 from .outcomes import Outcomes
@@ -28,12 +29,19 @@ _CHUNK_NUMBERS = 1 << 22  # of solver state held at once
 def solve_many(source: Source, settings: Settings, given: np.ndarray, guess: int) -> Outcomes:
     """`given` and `guess` are those of `Dispatcher`."""
     source.problem.layout.require_freedom()
-    source.problem.layout.require_dense("`fit_many`")
     with Progress("fits", source.count, settings.progress) as progress:
         solver = _in_packs if source.problem.model.grouping is None or source.problem.block_limit else _in_buckets
+        solver = _one_by_one if source.problem.layout.is_large or settings.batch_size else solver
         outcomes = solver(source, settings, given, guess, progress)
     outcomes.consolidate()
     return outcomes
+
+
+def _one_by_one(source: Source, settings: Settings, given: np.ndarray, guess: int, progress: Progress) -> Outcomes:
+    batch = _Batch(source, settings, given, guess, progress)
+    for fit in range(source.count):
+        batch.alone(fit)
+    return batch.outcomes
 
 
 def _in_packs(source: Source, settings: Settings, given: np.ndarray, guess: int, progress: Progress) -> Outcomes:
@@ -54,6 +62,7 @@ def _in_buckets(source: Any, settings: Settings, given: np.ndarray, guess: int, 
         starts[fit] = points[min(guess, len(points) - 1)]
     whole, left = _Batch(source, settings, starts, guess, progress), source.groups.sizes > 0
     for bucket in buckets_of(source):
+        refuse_counted_padding(bucket.problem, starts[bucket.fits[0]])
         whole.outcomes.insert(bucket.fits, _in_packs(bucket, settings, starts[bucket.fits], 0, progress))
         left[bucket.fits] = False
     for fit in np.flatnonzero(left).tolist():
@@ -168,7 +177,7 @@ class _Batch:
         except ValueError:
             self.outcomes.nobs[fit] = np.nan
             return
-        problem = solved.problem
+        problem, self.outcomes.nobs[fit] = solved.problem, solved.problem.rows.nobs
         if solved.is_lean:  # it has no errors to give
             solved = solved._replace(verdict=solved.verdict._replace(root=solved.verdict.root * np.nan))
         products = None if problem.rows.sampling is None else solved.as_filling(score_products(solved))[None]

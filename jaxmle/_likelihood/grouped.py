@@ -50,6 +50,22 @@ class Bucket(Problem):
         assert self.whole is not None
         return f" in the group {listing([self.whole.keys[self.rows.position(row)]])}"
 
+    def counts_padding(self, point: np.ndarray) -> bool:
+        """Whether a few groups get other values when they are padded by one more row."""
+        model, data = self.model, self.rows.data
+        padded = np.flatnonzero(data[_WEIGHTS][:, -1] == 0)
+        if self.whole is None or model.grouping is None or model.grouping.rows or not np.size(padded):
+            return False
+        own = {name: each[np.resize(padded, 8)] for name, each in data.items()}
+        longer = {name: np.concatenate([each, each[:, -1:]], axis=1) for name, each in own.items()}
+        found, layout = [], self.whole.layout
+        for given in (own, longer):
+            compiled, closed_over = _rule_of_groups(model, model.logpdf, layout, row_shapes(given))
+            found.append(
+                compiled([*given.values()], [*_shared_values(layout, point), *self.whole.constants, *closed_over])
+            )
+        return not np.allclose(*found, rtol=1e-9, atol=1e-9, equal_nan=True)
+
     def without_rows(self) -> Problem:
         return super().without_rows().replace(whole=None)
 

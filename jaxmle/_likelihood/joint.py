@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -185,6 +186,20 @@ def _require_same_baselines(members: Mapping[Any, Problem]) -> None:
                     )
 
 
+def _require_same_labels(members: Mapping[Any, Problem]) -> None:
+    coded = {label: each for label, each in members.items() if each.recipe.labels is not None}
+    for (label, one), (name, other) in itertools.combinations(coded.items(), 2):
+        first, second = one.recipe.labels or (), other.recipe.labels or ()
+        swapped = first[0] == second[-1] or first[-1] == second[0]
+        if set(one.layout.trees) & set(other.layout.trees) and (
+            swapped or (len(first + second) > 4 and first != second)
+        ):
+            raise ValueError(
+                f"The response has the labels {listing(first)} in {listing([label])} but {listing(second)} in "
+                f"{listing([name])}, so what they share would mean different things. Give them the same, in one order."
+            )
+
+
 def _places(member: Layout, whole: Layout) -> np.ndarray:
     by_name, places = {part.name: part for part in whole.moving}, np.zeros(member.size, int)
     for part, own in member.coordinates.items():
@@ -228,6 +243,7 @@ def bind_joint(joint: Joint, params: Mapping[str, Any] | None, fixed: Mapping[st
     params, fixed = dict(params or {}), dict(fixed or {})
     bound = {label: _rebound(each, params, fixed) for label, each in joint.members.items() if isinstance(each, Problem)}
     _require_same_baselines(bound)
+    _require_same_labels(bound)
     found: dict[str, dict[Any, Part]] = {}
     trees: dict[str, Tree] = {}
     for label, member in bound.items():

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._model import ByName, Model, Rule, call
+from .._model import ByName, Model, Rule, call, get_model
 from .._spaces import Space, real, simplex
 from .common import xp
 from .composing import Values, beneath_censoring, cached, guesses, needs, require_unused, response_of, start_rule
@@ -22,7 +22,7 @@ def mixture(model: str | Model, k: int) -> Model:
     """
     if not isinstance(k, int | np.integer) or k < 2:
         raise ValueError(f"A mixture needs a whole number of components, at least 2, but got {k!r}.")
-    return beneath_censoring(lambda each: _mixture(each, int(k)), model, "mixture", int(k))
+    return beneath_censoring(lambda each: _mixture(each, int(k)), get_model(model), "mixture", int(k))
 
 
 @cached

@@ -26,7 +26,7 @@ from . import plots
 from .base import Frozen, chosen_entries, computing, generator, read_only, wald_frame
 from .bootstrap import Bootstrap
 from .derived import Derived
-from .messages import FitWarning, describe
+from .messages import QUADRATURE, FitWarning, describe
 from .pickled import by_cloudpickle
 from .predicting import Predicting
 from .profiling import Profiling
@@ -78,7 +78,9 @@ class Fit(Predicting, Profiling, Derived, Frozen):
         concerned = np.flatnonzero(self._estimates.concerned[0])
         names = [self._layout.entry_names[at] for at in concerned]
         steps = self._verdict.summit.steps[0]
-        return describe(self._verdict.cause[0], steps, names, self._estimates.values[0, concerned], self._solved.maxima)
+        said = describe(self._verdict.cause[0], steps, names, self._estimates.values[0, concerned], self._solved.maxima)
+        integrates = self.model.refined is not None or (self.model.grouping and self.model.grouping.rows)
+        return said + (QUADRATURE if integrates and self.status == "not_converged" else "")
 
     @property
     def loglik(self) -> float:

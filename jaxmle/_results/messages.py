@@ -14,6 +14,10 @@ class FitWarning(UserWarning):
 
 _GO_ON = "The estimates in `params` are only where the search stopped."
 
+QUADRATURE = (
+    " This model integrates numerically, which can fail at a kink or an edge that a parameter moves, at a sharp pole, "
+    "and in a very heavy tail."
+)
 _TEMPLATES = {
     Cause.MAXIMUM: "Converged in {steps}: the score is zero and the information is positive definite.",
     Cause.DIFFERENCED: (

@@ -110,7 +110,8 @@ class Predicting:
                 leaves it out; "average" averages the prediction over the effects that groups may have.
 
         Returns:
-            An array, or a lazy collection for rows on Dask. With `interval`, a frame by row with `estimate`, its `se`, `lower` and `upper`.
+            An array. With `interval`, a frame by row with `estimate`, its `se`, `lower` and `upper`. For rows on
+            Dask, a lazy collection of the same.
         """
         fitted, errors = self._fitted, Errors(cov, cluster, lags)
         problem, grouping = fitted.without_effects("A prediction"), fitted.problem.model.grouping

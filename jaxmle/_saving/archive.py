@@ -101,7 +101,7 @@ def read(path: Any) -> Any:
         except Exception as error:
             raise damaged(path, error) from None
     raise ValueError(
-        f"{os.fspath(path)!r} is in format {header['version']!r}, from a newer jaxmle. This one reads up to {VERSION}: upgrade it."
+        f"{os.fspath(path)!r} is in format {header['version']!r}, from a newer jaxmle. Upgrade to open it."
     )
 
 

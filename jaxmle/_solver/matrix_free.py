@@ -42,7 +42,8 @@ class Curvature:
             probes = (random.choice([-1, 1], len(point)) * random.uniform(0.7, 1.3, len(point)) for _ in range(3))
             length = np.sqrt(sum(self.scaled(each) ** 2 for each in probes) / 3)
             length = np.maximum(length, (gradient * self.unit) ** 2 / 1e4)  # where it is straight, the slope decides
-            self.unit = self.unit / np.sqrt(np.where((length > 1e-200) & (length < np.inf), length, 1.0))
+            self.dead = length < 1e-200
+            self.unit = self.unit / np.sqrt(np.where(~self.dead & (length < np.inf), length, 1.0))
 
     def using(self, along: Any) -> "Curvature":
         other = copy.copy(self)
@@ -159,48 +160,48 @@ class Search:
         except Unsolved:
             return np.sum((self.gradient * self.curvature.unit) ** 2) < _LEVEL
 
-    def _judge(self, done: bool, kinds: Kinds) -> tuple[int, np.ndarray]:
-        """The cause, and the direction that is flat or leads to a limit."""
+    def _faded(self) -> np.ndarray:
+        """The way to a limit, in the coordinates that have lost their curvature one by one."""
+        curvature, way = self.curvature, self.point - self.start
+        found = (way * (curvature.dead | (curvature.unit > times * self._finest)) for times in (100, 1000, np.inf))
+        return next((each for each in found if each.any() and self._is_limit(each)), 0 * way)
+
+    def _among(self, kept: np.ndarray) -> tuple[Cause, np.ndarray]:
+        """What the point is in the `kept` coordinates, and the direction that is flat or leads to a limit."""
         unit, way, random = self.curvature.unit, self.point - self.start, np.random.default_rng(1)
-        nowhere, signs = 0 * way, random.choice([-1.0, 1.0], len(way)) * random.uniform(0.7, 1.3, len(way))
-        if not self._is_level():
-            return Cause.STALLED if done else Cause.OUT_OF_STEPS, nowhere
-        faded = way * (unit > 100 * self._finest)
+        nowhere, signs = 0 * way, kept * random.choice([-1.0, 1.0], len(way)) * random.uniform(0.7, 1.3, len(way))
+        if not kept.any():
+            return Cause.MAXIMUM, nowhere
         if not self._holds(1e-3 * signs * unit):
-            limited = faded.any() and self._is_limit(faded)
-            return (kind_of_limit(faded[None], kinds)[0], faded) if limited else (Cause.ROUGH, nowhere)
+            return Cause.ROUGH, nowhere
         # A random right side has a share in every direction, so it can only be solved for if all of them curve.
         try:
-            weak = self.curvature.solve(signs / unit, 1e-3 / np.sqrt(len(way)))
+            weak = self.curvature.solve(signs / unit, 1e-3 / np.sqrt(len(way))) * kept
             if self._holds(0.01 * weak / np.sqrt(weak @ (signs / unit))):
                 return Cause.MAXIMUM, nowhere
             otherwise = Cause.ROUGH
         except Unsolved as error:
             if error.direction is None or not error.curvature > -1e-6:
                 return Cause.UNCHECKED if error.direction is None else Cause.SADDLE, nowhere
-            weak, otherwise = error.direction, Cause.FLAT
+            weak, otherwise = error.direction * kept, Cause.FLAT
         weak = weak * (np.abs(weak / unit) > 1e-4 * np.abs(weak / unit).max())
         drift = weak * (weak / unit**2 @ way) / (weak / unit**2 @ weak)
-        if self._is_limit(drift):
-            return kind_of_limit(drift[None], kinds)[0], drift
-        return otherwise, weak * (otherwise == Cause.FLAT)
+        return (Cause.AT_LIMIT, drift) if self._is_limit(drift) else (otherwise, weak * (otherwise == Cause.FLAT))
 
     def verdict(self, done: bool, kinds: Kinds, weight: float) -> Verdict:
-        """Its matrices have one column, or none. `weight` is what a mean loss is the mean of."""
-        cause, direction = self._judge(done, kinds)
-        nothing, flat = np.zeros((1, len(self.point), 1)), cause == Cause.FLAT
-        fields = (
-            self.point,
-            self.value / weight,
-            self.gradient / weight,
-            np.zeros((0, 0)),
-            0,
-            weight,
-            self.steps + 1,
-            done,
+        """Its matrices have a column or two. `weight` is what a mean loss is the mean of."""
+        cause, unit = Cause.STALLED if done else Cause.OUT_OF_STEPS, self.curvature.unit
+        drift = flat = 0 * unit
+        if self._is_level():
+            cause, direction = self._among((drift := self._faded()) == 0)
+            drift, flat = (drift, direction) if cause == Cause.FLAT else (drift + direction, flat)
+            cause = kind_of_limit(drift[None], kinds)[0] if drift.any() else cause
+        mean = self.value / weight, self.gradient / weight
+        summit = Summit(
+            *(np.array([each]) for each in (self.point, *mean, np.zeros((0, 0)), 0, weight, self.steps + 1, done))
         )
-        basis, column = self.curvature.unit[None, :, None], direction[None, :, None]
-        column = np.sign(column) * basis * (not flat) + column * flat
-        doubts = Doubts(basis, column, column * flat, direction[None] * (not flat), nothing[..., 0] > 0)
-        summit = Summit(*(np.array([each]) for each in fields))
-        return Verdict(summit, np.array([cause]), nothing, None if cause == Cause.MAXIMUM else doubts)
+        weak = np.column_stack([np.sign(drift) * unit, flat])[None]
+        doubts = Doubts(unit[None, :, None], weak, weak[..., 1:], drift[None], np.zeros((1, len(unit)), bool))
+        return Verdict(
+            summit, np.array([cause]), np.zeros((1, len(unit), 1)), None if cause == Cause.MAXIMUM else doubts
+        )

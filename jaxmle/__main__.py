@@ -1,0 +1,5 @@
+"""`python -m jaxmle`."""
+
+from ._cli.commands import app
+
+app(prog_name="jaxmle")

@@ -1,0 +1,1 @@
+"""The `jaxmle` command."""
