@@ -43,6 +43,7 @@ def lint(python: Path) -> int:
         (python, "-m", "ruff", "format", "--check", "."),
         (python, "-m", "pyright", "--pythonpath", python),
         (python.with_name("lint-imports"),),
+        (python, "-m", "mkdocs", "build", "--strict"),
     ]
     failures = [check for check in checks if call(*check)]
     return 1 if failures else 0

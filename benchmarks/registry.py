@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from . import catalogue, custom, formulas, inference, logistic, many, mixed, spots
+from . import catalogue, cluster, custom, formulas, inference, logistic, many, mixed, spots
 
 WORKLOADS = {
     "tall": partial(logistic.single, 1_000_000, 50, ratio=3, memory_share=0.25),
@@ -23,6 +23,7 @@ WORKLOADS = {
     "profile": inference.profile,
     "bootstrap": inference.bootstrap,
     "mixed": mixed.mixed,
+    "dask": cluster.scaling,
     **{
         f"{id}:{model}": partial(catalogue.row, model, rows, ratio)
         for id, rows, ratio in [("catalogue", 200_000, 3), ("catalogue-small", 1_000, 1)]

@@ -15,7 +15,7 @@ from ._models.composing import in_support
 
 __all__ = ["MLEClassifier", "MLERegressor"]
 
-_FAINT = 1e-6  # a ridge on standardized coefficients
+_FAINT = 1e-4  # a ridge on standardized coefficients
 _USABLE = ("converged", "boundary")
 
 

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+import jaxmle
+
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```$)?", re.DOTALL | re.MULTILINE)
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -20,3 +22,8 @@ def test_the_code_on_the_page_runs(page, monkeypatch, capsys):
         exec(compile("\n" * lines_before + code, str(page), "exec"), namespace)
         printed = capsys.readouterr().out
         assert shown is None or printed.split() == shown.split(), f"Line {lines_before + 1} prints:\n{printed}"
+
+
+def test_the_reference_has_every_public_name():
+    words = set(re.findall(r"\w+", (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")))
+    assert set(jaxmle.__all__) - words == {"special"}  # which has a page of its own

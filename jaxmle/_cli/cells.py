@@ -28,12 +28,13 @@ _NO_NUMBER = (
     "—",
 )
 _WRITTEN_NUMBER = r"[(<>≤≥~]? ?[-+−–]?[$€£¥]? ?[-+−]?[.,]?\d[\d.,'’ ]*(?:[eE][-+]?\d+)? ?[%$€£¥]?[-)]?"
+_SPACES = " || ".join(f"chr({code})" for code in (0, 9, 10, 32, 0x200B))
 _GROUPED_BY_DOTS = r"-?[1-9]\d{0,2}\.\d{3}"
 
 
 def cleaned(column: str) -> str:
     """In SQL: without outer spaces, with each accent as one character, and null if that leaves nothing."""
-    return f"""nullif(trim(nfc_normalize(replace("{column}", chr(160), ' ')), ' ' || chr(9) || chr(8203)), '')"""
+    return f"""nullif(trim(nfc_normalize(replace("{column}", chr(160), ' ')), {_SPACES}), '')"""
 
 
 def _literal(text: str) -> str:

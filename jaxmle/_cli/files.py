@@ -2,7 +2,6 @@
 
 import io
 import re
-import shutil
 import sys
 import tempfile
 from collections.abc import Collection, Iterator, Mapping
@@ -57,7 +56,7 @@ def _load_text(database: Any, name: str, options: FileOptions) -> None:
     with tempfile.TemporaryDirectory() as folder, sys.stdin.buffer if name == "-" else open(name, "rb") as source:
         try:
             with open(copy := Path(folder, "input.csv"), "w", encoding="utf-8", newline="") as file:
-                shutil.copyfileobj(io.TextIOWrapper(source, options.encoding), file)
+                file.writelines(filter(str.strip, io.TextIOWrapper(source, options.encoding)))
         except (UnicodeError, LookupError) as error:
             raise ValueError(
                 f"{name!r} is not text in that encoding ({error}). Pass --encoding, such as cp1252 or utf-16."
@@ -112,7 +111,12 @@ class _TextTable(Mapping):
             raise ValueError("The file has no rows below a header.")
         self._header, self._fields = top[at], fields
         self._rows = database.sql(f"select * from filled where rowid > {at}")
-        names = [*self]
+        names, (last,) = [*self], database.sql("select c0 from filled order by rowid desc limit 1").fetchall()[0]
+        if (
+            re.fullmatch(r"(?i)(grand )?(totals?|sum):?", last or "")
+            and len(self._rows.filter(f"c0 = '{last}'").fetchall()) == 1
+        ):
+            raise ValueError(f"The last row begins with {last!r}, so it is no row of data. Remove it.")
         if all(re.fullmatch(r"[-+\d.,; ]+", name) for name in names) and names != [str(at) for at in range(len(names))]:
             raise ValueError(
                 f"The first row found is {listing(names)}, which is no header. The file needs one. {_HINT}"

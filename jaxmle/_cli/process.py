@@ -1,6 +1,8 @@
 """What the command does with its own process: the compilation cache, messages and exit codes."""
 
+import io
 import os
+import sys
 import traceback
 import warnings
 from collections.abc import Iterator
@@ -61,7 +63,9 @@ def _users_mistake(error: Exception) -> str | None:
 @contextmanager
 def running() -> Iterator[None]:
     _keep_compiled_code()
-    with warnings.catch_warnings():
+    if isinstance(sys.stdout, io.TextIOWrapper):  # files are UTF-8 whatever the locale
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
+    with warnings.catch_warnings(action="default", category=UserWarning):
         warnings.showwarning = lambda message, *_, **__: tell(
             "Warning", str(message).replace('penalty="firth"', "--firth")
         )

@@ -3,6 +3,7 @@
 The loss is minus the whole log-likelihood. Memory is a few dozen vectors.
 """
 
+import contextlib
 import copy
 import functools
 from collections.abc import Callable, Sequence
@@ -184,8 +185,10 @@ class Search:
             if error.direction is None or not error.curvature > -1e-6:
                 return Cause.UNCHECKED if error.direction is None else Cause.SADDLE, nowhere
             weak, otherwise = error.direction * kept, Cause.FLAT
-        weak = weak * (np.abs(weak / unit) > 1e-4 * np.abs(weak / unit).max())
-        drift = weak * (weak / unit**2 @ way) / (weak / unit**2 @ weak)
+            with contextlib.suppress(Unsolved):  # the way to a limit is long, so it must be known more exactly
+                weak = weak - self.curvature.solve(self._along(self.point, weak), 1e-4) * kept
+        weak = weak * (np.abs(weak / unit) > 1e-6 * np.abs(weak / unit).max())
+        drift = weak * np.median((way / weak)[weak != 0])
         return (Cause.AT_LIMIT, drift) if self._is_limit(drift) else (otherwise, weak * (otherwise == Cause.FLAT))
 
     def verdict(self, done: bool, kinds: Kinds, weight: float) -> Verdict:
