@@ -19,6 +19,8 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+import jaxmle
+
 AGREEMENT = 1e-3  # standard errors
 AGREEING_SHARE = 0.99  # of many fits, so that a few failures do not put a peer out
 LADDER = [10.0**-digits for digits in range(15)]
@@ -97,6 +99,7 @@ def watched(call, data):
 
 def time_jaxmle(workload):
     time.sleep(PAUSE)
+    jaxmle.list_models()  # importing is no part of a first call
     fit, data = workload.fit, workload.data
     first, _, first_memory = watched(fit, workload.first_data or data)
     seconds = timed(fit, data)[0] if workload.first_data else best_time(fit, data)

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from . import catalogue, cluster, custom, formulas, inference, logistic, many, mixed, spots
+from . import catalogue, cluster, custom, formulas, inference, logistic, many, mixed, spots, sweep
 
 WORKLOADS = {
     "tall": partial(logistic.single, 1_000_000, 50, ratio=3, memory_share=0.25),
@@ -24,6 +24,7 @@ WORKLOADS = {
     "bootstrap": inference.bootstrap,
     "mixed": mixed.mixed,
     "dask": cluster.scaling,
+    **{f"sweep-{size}:{name}": partial(row, size=size) for size in sweep.SIZES for name, row in sweep.ROWS.items()},
     **{
         f"{id}:{model}": partial(catalogue.row, model, rows, ratio)
         for id, rows, ratio in [("catalogue", 200_000, 3), ("catalogue-small", 1_000, 1)]

@@ -126,7 +126,7 @@ def long_product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     stacks enough partial products. `np.dot` lets go of the lock, but copies a column-major span.
     """
     entries, count = len(left) * right.shape[1], len(right)
-    if entries > 500 or entries * count < 50_000:
+    if entries > 500 or count <= 2048 or entries * count < 50_000:
         return left @ right
     pieces = 500 // entries + 1
     even = count - count % pieces

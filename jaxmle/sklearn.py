@@ -5,18 +5,37 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
+import scipy.sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.sparsefuncs import mean_variance_axis
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
 from ._api import Fit, FitWarning, Model, Space, fit
 from ._likelihood.parameters import as_model
 from ._models.composing import in_support
+from ._wording import listing
 
 __all__ = ["MLEClassifier", "MLERegressor"]
 
 _FAINT = 1e-4  # a ridge on standardized coefficients
 _USABLE = ("converged", "boundary")
+
+
+def _variances(X: Any, weights: Any) -> np.ndarray:
+    """Exactly 0 for a constant column."""
+    if scipy.sparse.issparse(X):
+        found = mean_variance_axis(X, 0, weights)
+    else:
+        means = np.average(X, axis=0, weights=weights)
+        found = means, np.average((X - means) ** 2, axis=0, weights=weights)
+    return np.where(found[1] > 1e-26 * found[0] ** 2, found[1], 0.0)
+
+
+def _with_ones(X: Any) -> Any:
+    ones = np.ones((X.shape[0], 1))
+    return scipy.sparse.hstack([ones, X], format="csr") if scipy.sparse.issparse(X) else np.hstack([ones, X])
 
 
 class _Estimator(BaseEstimator):
@@ -44,13 +63,22 @@ class _Estimator(BaseEstimator):
     def _inputs(self, model: Model, X: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         """`X` as data, if the model takes it as an argument, or else as predictors."""
         others = [name for name, required in list(model.data_arguments.items())[1:] if required]
-        if len(others) > 1:
-            raise ValueError(f"`{model.name}` needs {len(others)} data arguments, and an estimator has only X to give.")
-        return dict.fromkeys(others, X), dict.fromkeys(self.driven or ([] if others else list(model.spaces)[:1]), X)
+        if len(others) > 1 or (others and model.self_contained):
+            raise ValueError(
+                f"`{model.name}` needs {listing(others)} as data, and an estimator has only X and y to give."
+            )
+        driven = (
+            [self.driven] if isinstance(self.driven, str) else self.driven or ([] if others else list(model.spaces)[:1])
+        )
+        return dict.fromkeys(others, X), dict.fromkeys(driven, _with_ones(X) if self._adds_ones else X)
 
     def _fit(self, model: Model, X: Any, y: Any, weights: Any) -> None:
         if not self.alpha >= 0:
             raise ValueError(f"`alpha` must be 0 or more, not {self.alpha!r}.")
+        # `fit` would take a constant column for the intercept, but new rows may differ there.
+        sample = X[: min(X.shape[0], 64)]
+        constant = (_variances(sample, None) == 0).any() or weights is not None
+        self._adds_ones = self.fit_intercept and constant and bool((_variances(X, weights) == 0).any())
         (data, predictors), width = self._inputs(model, X), X.shape[1]
         if self.alpha and not predictors:
             raise ValueError(f"`alpha` shrinks the coefficients of X, and `{model.name}` takes X as data instead.")
@@ -71,24 +99,18 @@ class _Estimator(BaseEstimator):
                     **options,
                 )
 
-        # A constant column is an intercept, so it is not shrunk.
-        shares = np.full(X.shape[0], 1 / X.shape[0]) if weights is None else weights / weights.sum()
-        squares, means = (
-            np.asarray(shares @ each).ravel() for each in (X.power(2) if hasattr(X, "power") else X**2, X)
-        )
-        variances = np.maximum(squares - means**2, 0)
-        self.result_ = first = attempt(self.alpha * (variances > 1e-14 * squares), {})
-        faint = self.alpha + _FAINT * np.where(variances > 1e-14 * squares, variances, 1.0)
+        self.result_ = first = attempt(np.full(width, self.alpha), {})
         if predictors and first.status not in _USABLE:
-            self.result_ = attempt(faint, {})
-        others = {name: space for name, space in model.spaces.items() if name not in predictors}
-        if predictors and others and self.result_.status not in _USABLE and not model.resize:  # an exact fit
-            held = {
-                name: each.constrain(np.zeros(each.inner_shape))
-                for name, each in others.items()
-                if isinstance(each, Space)
+            variances = _variances(X, weights)
+            faint, space = _FAINT * np.where(variances > 0, variances, 1.0), model.spaces[next(iter(predictors))]
+            has_units = getattr(space, "is_real", True) and not model.labels
+            self.result_ = attempt(self.alpha + faint / ((has_units and _variances(y[:, None], weights)[0]) or 1.0), {})
+            others = {
+                name: each for name, each in model.spaces.items() if name not in predictors and isinstance(each, Space)
             }
-            self.result_ = attempt(faint, held)
+            if others and self.result_.status not in _USABLE and not model.resize:  # an exact fit
+                held = {name: each.constrain(np.zeros(each.inner_shape)) for name, each in others.items()}
+                self.result_ = attempt(self.alpha + faint, held)
         if not first.converged:
             note = (
                 "" if self.result_ is first else " So that it can predict, the estimator refitted with a faint ridge."
@@ -129,6 +151,7 @@ class MLEClassifier(ClassifierMixin, _Estimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "MLEClassifier":
         """`sample_weight` are frequencies."""
+        declared = getattr(getattr(y, "dtype", None), "categories", pd.Index([]))
         X, y = validate_data(self, X, y, accept_sparse="csr", dtype=float)
         check_classification_targets(y)
         weights = None if sample_weight is None else _check_sample_weight(sample_weight, X, ensure_non_negative=True)
@@ -137,8 +160,12 @@ class MLEClassifier(ClassifierMixin, _Estimator):
         if len(self._seen) < 2:
             raise ValueError("A classifier needs at least two classes, but the data hold only one class.")
         model = self._model("logistic" if len(self._seen) == 2 else "multinomial")
-        if model.labels == "ordered" and self.classes_.dtype.kind not in "biuf":
-            raise ValueError(f"`{model.name}` needs the order of the classes. Code them as numbers.")
+        if model.labels == "ordered" and (
+            self.classes_.dtype.kind not in "biuf" or not declared.is_monotonic_increasing
+        ):
+            raise ValueError(f"`{model.name}` needs the order of the classes. Code them as rising numbers.")
+        if model.self_contained and not model.labels:
+            raise ValueError(f"`{model.name}` is a model of numbers, not of labels. Use MLERegressor.")
         if len(self._seen) > 2 and model.labels not in ("ordered", "unordered"):
             raise ValueError(f"Only binary classification is supported by `{model.name}`, and y is multiclass.")
         self._fit(model, X, np.searchsorted(self._seen, codes), weights)
@@ -177,7 +204,9 @@ class MLERegressor(RegressorMixin, _Estimator):
         """`sample_weight` are frequencies."""
         X, y = validate_data(self, X, y, accept_sparse="csr", dtype=float, y_numeric=True)
         weights = None if sample_weight is None else _check_sample_weight(sample_weight, X, ensure_non_negative=True)
-        self._fit(self._model("normal"), X, y, weights)
+        if (model := self._model("normal")).labels:
+            raise ValueError(f"`{model.name}` is a model of labels, not of numbers. Use MLEClassifier.")
+        self._fit(model, X, y, weights)
         return self
 
     def predict(self, X: Any) -> np.ndarray:

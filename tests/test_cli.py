@@ -127,6 +127,7 @@ def test_a_mistake_gets_a_message(table, arguments, cause):
 
 def test_files_as_people_save_them_give_the_clean_result(table):
     table.loc[3, "x"] = np.nan
+    table["wait"] = ["'s-Hertogenbosch" if at == 9 else "Hawai'" if at == 99 else "Oslo" for at in table.index]
     clean, text = jaxmle.fit("poisson", table, FORMULA, missing="drop").table(), table.to_csv(index=False)
     header, body = text.split("\n", 1)
     texts = [
@@ -159,6 +160,7 @@ def test_files_as_people_save_them_give_the_clean_result(table):
         (["950", "1,200", "3,400"], "row 1 holds '1,200'"),
         (["950", "1.200", "3.400"], "the dot may mark thousands"),
         (["1.5", "twelve", "lost"], "row 1 holds 'twelve'"),
+        (["CHF 5", "CHF 7", "CHF 9"], "row 0 holds 'CHF 5'"),
         (["5%", "7%", "9%"], "row 0 holds '5%'"),
         (["Paris", "paris", "Rome"], "`Paris` and `paris`, which differ only in case"),
         (["1", "?", "3"], "`x` is missing in row 1"),
@@ -173,9 +175,16 @@ def test_rows_are_never_lost_unnoticed(table):
     for text, cause in [
         ("y,x\n1,2\n3\n4,5\n2,2\n", "rows differ in length"),
         ("k,y,x\na,1,2\nb,3,1\nTotal,4,3\n", "'Total'"),
+        ("k,y,x\n" + "a,1,2\nb,3,1\n" * 3 + ",12,9\n", "the sum of `y`"),
     ]:
         Path("odd.csv").write_text(text)
         assert cause in run("fit", "poisson", "odd.csv", "y ~ x", code=2).stderr
+
+
+def test_codes_that_are_one_number_are_not_merged(table):
+    table.assign(code=np.resize(["1.1", "1.10", "2"], 240)).to_csv("data.csv", index=False)
+    assert "several ways" in run("fit", "poisson", "data.csv", "count", "--by", "code", code=2).stderr
+    assert len(printed("fit", "poisson", "data.csv", "count", "--by", "code", "--labels", "code")) == 3
 
 
 def test_users_text_stays_text(table):

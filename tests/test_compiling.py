@@ -1,5 +1,11 @@
 """What is compiled is reused whenever it can be, and only then."""
 
+import gc
+import subprocess
+import sys
+import threading
+import weakref
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -69,6 +75,17 @@ def test_a_new_fixed_value_is_used_without_compiling(compilations):
     assert not compilations
 
 
+def test_a_loop_over_a_number_that_a_function_reads_soon_stops_compiling(compilations):
+    for at, shift in enumerate([1.0, 2.0, 3.5, -4.0]):
+        compilations.clear()
+        penalty = lambda p, shift=shift: shift**2 * p["mu"] ** 2  # noqa: E731
+        fit = jaxmle.fit(
+            lambda y, mu, shift=shift: -((y - mu - shift) ** 2), [1.0, 3.0], params={"mu": 0.0}, penalty=penalty
+        )
+        assert_allclose(fit.params["mu"], 2 * (2 - shift) / (2 + shift**2), atol=1e-12)
+        assert at < 2 or not compilations
+
+
 def shifted(y, mu):
     return -((y - mu - SHIFT) ** 2)
 
@@ -101,3 +118,54 @@ def test_functions_that_differ_only_in_a_custom_derivative_are_told_apart():
         same.defjvp(lambda primals, tangents, slope=slope: (primals[0], slope * tangents[0]))
         likelihood = jaxmle.Likelihood(lambda y, mu, same=same: y * same(mu), [3.0], params={"mu": 0.0})
         assert_allclose(likelihood.score({"mu": 1.0}), [3 * slope])
+
+
+def test_groups_batches_and_solve_compile_once(frame, compilations):
+    def each(table):
+        jaxmle.fit(
+            jaxmle.random_intercept("poisson", "town", points=1), table.assign(town=table.index // 4), "count ~ x"
+        )
+        jaxmle.fit_many("poisson", table, "count ~ x", by="group")
+        jaxmle.solve("poisson", table["count"][:200].to_numpy(), table[["x"]][:200].to_numpy())
+
+    each(frame)
+    compilations.clear()
+    each(frame[20:].reset_index())
+    assert not compilations
+
+
+def test_importing_waits_for_the_first_use():
+    code = """import sys, jaxmle
+assert "jax" not in sys.modules
+jaxmle.fit("poisson", [1, 2])
+print(*sys.modules)"""
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert not {
+        "formulaic",
+        "dask",
+        "duckdb",
+        "sklearn",
+        "matplotlib",
+        "scipy.stats",
+        "scipy.optimize",
+        "typer",
+        "optax",
+    } & set(loaded)
+
+
+def test_a_thousand_new_functions_leave_nothing_behind(rng):
+    def fit_afresh(y, centres):
+        def logpdf(y, mu):
+            return -((y - mu - centres[0]) ** 2)
+
+        jaxmle.fit(logpdf, y, params={"mu": 0.0})
+        return [weakref.ref(each) for each in (logpdf, y, centres)]
+
+    def after(fits):
+        held = [each for _ in range(fits) for each in fit_afresh(rng.normal(size=50), rng.normal(size=2))]
+        gc.collect()
+        return sum(each() is not None for each in held), len(gc.get_objects()) - len(held), threading.active_count()
+
+    _, objects, threads = after(200)
+    held, more_objects, more_threads = after(800)
+    assert held <= 3 and more_objects - objects < 800 and more_threads <= threads

@@ -90,3 +90,10 @@ def test_what_cannot_be_predicted(frame):
             fit.predict(kind=kind)
     with pytest.raises(ValueError, match="table"):
         jaxmle.fit("normal", frame, "height ~ x").predict(np.ones((3, 1)))
+
+
+def test_several_quantiles_of_a_normal_model(frame):
+    fit = jaxmle.fit("normal", frame.height)
+    assert_allclose(
+        fit.predict(frame[:1], "quantile", q=[0.5, 0.8413447]), [[fit.params["mu"], sum(fit.params.values())]], 1e-6
+    )

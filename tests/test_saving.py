@@ -93,6 +93,10 @@ def test_a_model_of_ones_own_is_passed_again_and_checked(table, reopened):
     for other, cause in [
         (None, "model of your own, `own`"),
         (lambda height, x, a, b, sigma: norm.logpdf(height, a - b["slope"] * x, sigma), "gives other values"),
+        (
+            lambda height, x, a, b, sigma: norm.logpdf(height, a + b["slope"] * jnp.minimum(x, 70), sigma),
+            "other values",
+        ),
         ("normal", "its parameters are `mu` and `sigma`"),
     ]:
         with pytest.raises(ValueError, match=cause):

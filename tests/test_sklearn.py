@@ -2,13 +2,14 @@
 
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
 import jaxmle
 
 pytest.importorskip("sklearn")
-from sklearn.linear_model import LogisticRegression, PoissonRegressor
+from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRegressor
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -51,3 +52,11 @@ def test_separated_classes_warn_and_still_predict():
     with pytest.warns(jaxmle.FitWarning, match="Separation.*faint ridge"):
         fitted = MLEClassifier().fit([[0.0], [1], [2], [3]], ["a", "a", "b", "b"])
     assert list(fitted.predict([[1.2], [1.8]])) == ["a", "b"]
+
+
+def test_collinear_and_constant_columns_predict_as_least_squares_does(frame):
+    X, y = np.column_stack([pd.get_dummies(frame.group), frame.x, np.ones(240)]), 1e5 * frame.height
+    with pytest.warns(jaxmle.FitWarning, match="Not identified"):
+        fitted = MLERegressor().fit(X, y)
+    new = X * [1, 1, 1, 1, 0]
+    assert_allclose(fitted.predict(new), LinearRegression().fit(X, y).predict(new), atol=5)

@@ -24,12 +24,12 @@ File = Annotated[str, typer.Argument(metavar="FILE", help="CSV, TSV, Parquet or 
 Format = Annotated[Literal["text", "csv", "json"], _option("Output", "Text by default.")]
 Level = Annotated[float, _option("Output", "Of the intervals; 0.95 by default.")]
 Separator = Annotated[str | None, _option("File", "Between fields, if it is not worked out.", "TEXT", "--sep")]
-Skip = Annotated[int | None, _option("File", "Lines of text above the header, if they are not worked out.")]
+Skip = Annotated[int | None, _option("File", "Lines above the header, if they are not worked out.")]
 Decimal = Annotated[Literal[".", ","] | None, _option("File", "The decimal mark.")]
 Thousands = Annotated[str | None, _option("File", "The mark between thousands.", "MARK")]
 Encoding = Annotated[str, _option("File", "UTF-8 by default. Old Windows files are cp1252.", "NAME")]
 Sheet = Annotated[str | None, _option("File", "Of a workbook that has several.", "NAME")]
-Labels = Annotated[list[str] | None, _option("File", "Read this column as labels, even if it has numbers.", "COLUMN")]
+Labels = Annotated[list[str] | None, _option("File", "Take this column's cells as labels, just as they are.", "COLUMN")]
 
 
 @app.command()

@@ -15,10 +15,10 @@ import pandas as pd
 from .. import _api as jaxmle
 from .._inference.prediction import outcome_names
 from .._likelihood.parameters import as_model
-from .._wording import choices, listing
+from .._wording import choices, counted, listing
 from . import output
 from .files import FileOptions, read_file
-from .process import NOT_CONVERGED, users_files
+from .process import NOT_CONVERGED, tell, users_files
 
 Options = Mapping[str, Any]
 _SPACES = {"real": jaxmle.real, "positive": jaxmle.positive, "unit_interval": jaxmle.unit_interval}
@@ -80,12 +80,14 @@ def _composed(options: Options) -> dict[str, Any]:
     return {name: each if name in ("file", "model") else composed(each) for name, each in options.items()}
 
 
-def _table(options: Options, may_be_labels: Iterable[str] = (), labels: Iterable[str] = ()) -> Any:
+def _table(options: Options, kinds: Mapping[str, Any]) -> Any:
     given = {name: options[name] for name in ("separator", "skip", "decimal", "thousands", "encoding", "sheet")}
-    return read_file(
-        options["file"],
-        FileOptions(**given, labels={*(options["labels"] or ()), *labels}, may_be_labels=set(may_be_labels)),
+    table = read_file(
+        options["file"], FileOptions(**given, kinds={**kinds, **dict.fromkeys(options["labels"] or (), "labels")})
     )
+    for name in (name for name in options["labels"] or () if name not in table):
+        raise ValueError(f"There is no column {listing([name])}. " + choices(name, table, "columns"))
+    return table
 
 
 def _in_c(formulas: Iterable[str]) -> list[str]:
@@ -141,7 +143,7 @@ def run_fit(options: Options) -> int:
             raise ValueError(f"--formula takes another parameter and its terms, such as 'sigma ~ age', not {text!r}.")
         predictors[name] = "~" + terms
     groups = [*(options["by"] or ()), *(options["cluster"] or ()), options["random_intercept"]]
-    table = _table(options, [*groups, *_in_c(predictors.values())])
+    table = _table(options, dict.fromkeys([*groups, *_in_c(predictors.values())], "groups"))
     arguments = {name: options[name] for name in ("freq_weights", "sampling_weights", "offset", "missing")}
     arguments |= {"params": params, "fixed": fixed, "penalty": "firth" if options["firth"] else None}
     arguments |= {
@@ -152,6 +154,8 @@ def run_fit(options: Options) -> int:
         result: Any = jaxmle.fit_many(model, table, predictors, by=options["by"], **arguments)
     else:
         result = jaxmle.fit(model, table, predictors, **arguments)
+    if dropped := result._problem.recipe.dropped:
+        tell("Note", f"{counted(dropped, 'row')} with missing values left out.")
     cluster = options["cluster"] and (options["cluster"] if len(options["cluster"]) > 1 else options["cluster"][0])
     output.show_fit(result, options["format"], options["level"], options["cov"], cluster or None, options["profile"])
     if options["save"] is not None:
@@ -171,11 +175,19 @@ def run_predict(options: Options) -> None:
     }
     for keys in (fit._keys if isinstance(fit, jaxmle.Fits) else None, problem.recipe.keys):
         levels |= {} if keys is None else {name: keys.get_level_values(name) for name in keys.names}
-    table = _table(options, labels=[name for name, each in levels.items() if each.inferred_type == "string"])
+    table = _table(
+        options,
+        {name: "labels" if "NA" in each else "text" for name, each in levels.items() if each.inferred_type == "string"},
+    )
+    if table.empty_rows:
+        tell("Note", f"{counted(table.empty_rows, 'row')} of empty cells got no prediction.")
     band = {"interval": options["interval"], "level": options["level"]} if options["interval"] else {}
     if band and isinstance(fit, jaxmle.Fits):
         raise ValueError("--interval takes a single fit, not those of --by.")
-    found = fit.predict(table, kind, q=q, offset=options["offset"], **band)
+    try:
+        found = fit.predict(table, kind, q=q, offset=options["offset"], **band)
+    except ValueError as error:
+        raise ValueError(str(error).replace('pass missing="drop"', "fit with --missing drop")) from None
     if isinstance(found, np.ndarray):
         found = found.reshape(len(found), -1)
         names = [kind] if found.shape[1] == 1 else outcome_names(problem, kind, q, found.shape[1])

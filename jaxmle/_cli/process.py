@@ -1,7 +1,9 @@
 """What the command does with its own process: the compilation cache, messages and exit codes."""
 
+import functools
 import io
 import os
+import re
 import sys
 import traceback
 import warnings
@@ -15,6 +17,24 @@ import typer
 BAD_INPUT, NOT_CONVERGED = 2, 3
 _CACHE_BYTES = 200_000_000
 users_files: set[str] = set()  # whose errors are the user's to mend
+
+
+# The library's messages speak Python.
+_OPTIONS = {
+    r'missing="drop"': "--missing drop",
+    r'penalty="firth"': "--firth",
+    r"load\(path, model=\.\.\.\)": "--model file.py:name",
+    r'columns=\{"(\w+)": \.\.\.\}': r"--column \1=NAME",
+    r'predict\(new, "(\w+)"\)': r"--kind \1",
+    r"`(offset|cluster)=`": r"--\1",
+    r"add it to `params`": "pass --param",
+    r"(?s)^(There is no column (?!.*Did you mean).*)": r"\1 If that is not the file's header, pass --skip or --sep.",
+    r"(?s)^(.* row \d.*)": r"\1 Rows count from 0, below the header.",
+}
+
+
+def _in_options(message: Any) -> str:
+    return functools.reduce(lambda text, pair: re.sub(*pair, text), _OPTIONS.items(), str(message))
 
 
 def tell(kind: str, message: Any) -> None:
@@ -50,8 +70,7 @@ def _users_mistake(error: Exception) -> str | None:
     if isinstance(error, OSError) and error.filename:
         return f"{error.strerror}: {os.fspath(error.filename)!r}"
     if isinstance(error, ValueError | OSError | ImportError | SyntaxError):
-        note = " Rows count from 0, below the header." * (" row " in str(error) and any(map(str.isdigit, str(error))))
-        return str(error).replace('missing="drop"', "--missing drop").replace('penalty="firth"', "--firth") + note
+        return _in_options(error)
     frames = [each for each in traceback.extract_tb(error.__traceback__) if each.filename in users_files]
     return (
         f"{Path(frames[-1].filename).name}, line {frames[-1].lineno}: {type(error).__name__}: {error}"
@@ -66,9 +85,7 @@ def running() -> Iterator[None]:
     if isinstance(sys.stdout, io.TextIOWrapper):  # files are UTF-8 whatever the locale
         sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
     with warnings.catch_warnings(action="default", category=UserWarning):
-        warnings.showwarning = lambda message, *_, **__: tell(
-            "Warning", str(message).replace('penalty="firth"', "--firth")
-        )
+        warnings.showwarning = lambda message, *_, **__: tell("Warning", _in_options(message))
         try:
             yield
         except (typer.Exit, BrokenPipeError):

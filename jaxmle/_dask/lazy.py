@@ -48,7 +48,7 @@ def lazily(function: Callable[[Any, Any], Any], new: Any, offset: Any, wanted: A
     others |= {_OFFSET + name: columns[each] if isinstance(each, str) else each for name, each in offsets.items()}
     in_frame = [] if frame is None else [name for name in frame.columns if wanted is None or name in wanted]
     names = [*(in_frame or ([] if frame is None else frame.columns[:1])), *others]
-    lazy = [each for each in (frame, *others.values()) if is_dask(each)]
+    lazy: list[Any] = [each for each in (frame, *others.values()) if is_dask(each)]
     as_frame = isinstance(meta, pd.DataFrame) or not isinstance(lazy[0], da.Array)
     if as_frame and isinstance(meta, np.ndarray):
         meta = pd.Series(meta) if meta.ndim == 1 else pd.DataFrame(meta.reshape(0, math.prod(meta.shape[1:])))

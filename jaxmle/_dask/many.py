@@ -32,7 +32,7 @@ def _excused(_: Any) -> None:
     """A faulty row spoils only its own fit."""
 
 
-def _numbered(frame: pd.DataFrame, by: list[Any], missing: str, partition_info: Any = None) -> pd.DataFrame:
+def _numbered(frame: Any, by: list[Any], missing: str, partition_info: Any = None) -> pd.DataFrame:
     at = partition_info["number"] if partition_info else 0
     for name in by if missing == "raise" else ():
         if frame[name].isna().any():
@@ -160,7 +160,7 @@ def _stacked(job: Job, data: Any, shared: Any) -> tuple[list[Any], Any]:
                 arrays[len(arrays)] = each
             elif isinstance(each, da.Array):
                 raise ValueError(f"`{name}` is common to all fits, so it must be in memory. Call `.compute()` on it.")
-    cleared = {
+    cleared: dict[str, Any] = {
         name: dict.fromkeys(own) | {key: each for key, each in own.items() if (name, key) not in places}
         if isinstance(own, Mapping)
         else None

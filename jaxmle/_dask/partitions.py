@@ -45,7 +45,7 @@ class Columns:
         return self.others[name] if not isinstance(name, list) and name in self.others else self.frame[name]
 
     def aligned(self) -> dict[Any, Any]:
-        arrays = [each for each in self.others.values() if isinstance(each, da.Array)]
+        arrays: list[Any] = [each for each in self.others.values() if isinstance(each, da.Array)]
         known = self.frame is None and all(not math.isnan(each.shape[0]) for each in arrays) and arrays
         known = known and not any(isinstance(each, dd.DataFrame | dd.Series) for each in self.others.values())
         found = {}
@@ -54,7 +54,7 @@ class Columns:
                 chunks = max(arrays, key=lambda array: array.nbytes).chunks[0]
                 if len(each) != sum(chunks):
                     raise ValueError(f"{listing([name])} has {len(each):,} rows, but other data have {sum(chunks):,}.")
-                each = (each if is_dask(each) else da.from_array(np.asarray(each))).rechunk({0: chunks})
+                each = (each if is_dask(each) else da.from_array(np.asarray(each))).rechunk({0: chunks})  # pyright: ignore
             elif not is_dask(each):
                 raise ValueError(f"{listing([name])} is in memory, but the other rows are in Dask. Make it a column.")
             found[name] = each.rechunk(dict.fromkeys(range(1, each.ndim), -1)) if isinstance(each, da.Array) else each

@@ -137,7 +137,9 @@ def _coding(
     formula: Formula, examples: list[Any], levels: Mapping[Any, Any], state: State, total: int, intercept: bool
 ) -> FormulaCoding:
     examples = [each for each in examples if each is not None]
-    columns = {name: np.concatenate([np.asarray(each[name]) for each in examples]) for name in formula.variables}
+    columns: dict[str, Any] = {
+        name: np.concatenate([np.asarray(each[name]) for each in examples]) for name in formula.variables
+    }
     count = max(map(len, columns.values()), default=1)
     if not formula.calls_python:  # one partition's examples serve, with every level put in
         count = max([count, *(len(levels[name]) for name in columns if name in levels)])

@@ -1,6 +1,5 @@
 """Running functions on partitions, and keeping results where they were made."""
 
-import functools
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -52,8 +51,7 @@ def compute(tasks: Sequence[Any]) -> list[Any]:
 
 def _add(*found: Any) -> Any:
     """Lists of arrays; None from a partition that has no rows."""
-    found = [each for each in found if each is not None]
-    return [functools.reduce(lambda a, b: a + b, each) for each in zip(*found, strict=True)] if found else None
+    return [sum(each) for each in zip(*filter(None, found), strict=True)] or None
 
 
 def added(tasks: Sequence[Any]) -> Any:

@@ -63,7 +63,7 @@ def factor_values(formula: Formula, columns: Mapping[Any, Any], state: State) ->
     for factor in dict.fromkeys(each for term in formula.terms for each in term.factors):
         try:
             if factor.eval_method.value == "python":
-                yield stateful_eval(factor.expr, names, None, state, ModelSpec(formula=[]))
+                yield stateful_eval(factor.expr, names, None, state, ModelSpec(formula=formula.terms))
         except _Unlearned as unlearned:
             yield unlearned
         except Exception as error:
@@ -120,7 +120,7 @@ def _learned(parts: Sequence[Summary], arguments: Any) -> dict[str, Any]:
     return {"ddof": ddof, "center": centre, "scale": spread if scale is True else None if scale is False else scale}
 
 
-def _next_moments(x: np.ndarray, alpha: list[float], norms: list[float]) -> list[float]:
+def _next_moments(x: np.ndarray, alpha: list[float], norms: list[float]) -> list[Any]:
     """Of the next polynomial in the three-term recurrence."""
     before, now = 0.0, np.ones_like(x)
     for k, shift in enumerate(alpha):
@@ -151,7 +151,7 @@ def _knots(name: str, options: dict[str, Any], low: float, high: float, count: f
         TRANSFORMS[name](values, **options, _state=state)
         return state
 
-    state = state_from(np.linspace(*ends, 3))
+    state = state_from(np.linspace(ends[0], ends[1], 3))
     inner = len(state["knots"]) - 2 - 2 * options.get("degree", 0)
     if options["df"] and inner:
         parts = arguments(None if name == "bs" and options["extrapolation"] == "extend" else ends)

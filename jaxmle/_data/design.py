@@ -65,6 +65,9 @@ class Design:
     def level(self) -> np.ndarray:
         """Coefficients that make every row's predictor 1, or as near as can be."""
         level = np.zeros(self.width)
+        if self.intercept or (self.width and (self.matrix[:: len(self.matrix) // 256 + 1, 0] == 1).all()):
+            level[0] = 1.0
+            return level
         sample = self.take(spread(len(self.matrix), 256 + 2 * self.width)).dense()
         sample = sample[np.isfinite(sample).all(axis=1)]  # the first of many fits may have bad data
         if len(sample) and (column := constant_column(sample)) is not None:

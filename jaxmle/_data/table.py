@@ -20,7 +20,7 @@ _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", 
 
 
 def is_frame(data: Any) -> bool:
-    return nw.dependencies.is_into_dataframe(data)
+    return not isinstance(data, np.ndarray | dict | str | pd.Series) and nw.dependencies.is_into_dataframe(data)
 
 
 def is_dask(*values: Any) -> bool:
@@ -131,6 +131,8 @@ def _same(one: Column, other: Column) -> bool:
 
 def as_column(values: Any, name: Any) -> Column:
     """Numbers as a NumPy array, with NaN for missing ones; anything else as a Categorical."""
+    if type(values) is np.ndarray:
+        return _from_array(values, name)
     values = nw.to_native(values, pass_through=True)
     if isinstance(values, jax.core.Tracer):
         raise ValueError(f"{listing([name])} is being traced by JAX, but the data must be actual numbers.")

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import optax
 
 from .._likelihood.compiling import cpu
 from .._likelihood.functions import PointFunction
@@ -104,6 +103,8 @@ def climb_with(
 
 def steered_by_minibatches(problem: Problem, settings: Settings, start: np.ndarray) -> np.ndarray:
     """With no optimizer named: where Adam leads, if that is better. The default method goes on from there."""
+    import optax
+
     steps = 1000
     adam = optax.adam(optax.cosine_decay_schedule(0.02, steps))
     device = next(iter(choose_devices(settings.device, False)), cpu())

@@ -22,14 +22,9 @@ _BLOCK = 1024
 def require_firth(problem: Problem) -> None:
     model, kernel, size = problem.model, problem.kernel, len(problem.layout.free)
     response = next(iter(model.data_arguments), None)
-    served = model.grouping is None and response in kernel.data and kernel.predictors + kernel.shared == 1
+    served: Any = model.grouping is None and response in kernel.data and kernel.predictors + kernel.shared == 1
     if served and model.labels != "binary":
-        data = {
-            name: each[:64]
-            if isinstance(each := problem.rows.data[name], np.ndarray)
-            else np.ones((64, *each.shape[1:]), each.dtype)
-            for name in kernel.data
-        }
+        data = {name: _first_rows(problem.rows.data[name]) for name in kernel.data}
         eta, moved = (
             np.linspace(-1, 1, len(data[response])),
             data | {response: (data[response] + 1).astype(data[response].dtype)},
@@ -45,6 +40,11 @@ def require_firth(problem: Problem) -> None:
         )
     if size > MAX_FIRTH_COORDINATES:
         raise ValueError(f'penalty="firth" takes at most {MAX_FIRTH_COORDINATES} coefficients, not {size:,}.')
+
+
+def _first_rows(array: Any) -> np.ndarray:
+    """Stand-ins, if JAX is tracing them."""
+    return array[:64] if isinstance(array, np.ndarray) else np.ones((64, *array.shape[1:]), array.dtype)
 
 
 def _information(kernel: Kernel, binary: int | None, eta: Any, data: Sequence[Any], constants: Sequence[Any]) -> Any:

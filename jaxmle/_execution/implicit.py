@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
 from .._data.traced import is_traced
 from .._likelihood.compiling import remembered
@@ -50,7 +49,7 @@ def implicit_solve(problem: Problem, settings: Settings, starts: Any, pinned: An
     inputs = [own if own.embedding is not None else own._replace(pinned=pinned) for own in inputs]
     bare = PointFunction(penalty.program, (), ()) if isinstance(penalty, PointFunction) else penalty
     plain = Problem(problem.model, problem.recipe, problem.rows, layout, problem.kernel, [], [], penalty=bare)
-    response, binary = next(iter(problem.model.data_arguments), None), None
+    response, binary = next(iter(problem.model.data_arguments), ""), None
     if problem.model.labels == "binary" and not problem.pieces and is_traced(problem.rows.data[response]):
         binary = list(problem.kernel.data).index(response)
     elif problem.model.labels:
@@ -185,6 +184,8 @@ def _climb(plan: _Plan, loss: Any, count: Any, sound: Any, start: Any) -> tuple[
     optimizer, limit, unitless = plan.settings.optimizer, plan.settings.limit, plan.kinds.unitless
     first = loss(start, "value")[0]
     if plan.problem.layout.is_large:
+        import optax
+
         steps = 10_000 if plan.settings.max_steps is None and optimizer is None else limit
         point = descend_fully(optimizer or optax.lbfgs(), loss, start, count, steps, ~sound)[0]
         (point, status), root = finished_without_hessian(loss, point, count), jnp.zeros(())

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._likelihood.compiling import cpu
 from .._likelihood.problem import Problem
-from .._solver.newton import FINE, NewtonState, brisk, certify, newton
+from .._solver.newton import FINE, Newton, NewtonState, brisk, certify
 from .._solver.outcome import Cause, Summit, Verdict
 from .._solver.verdict import Kinds, settle
 from .climb import Loss, climb
@@ -57,7 +57,7 @@ class Run:
         self._devices = choose_devices(settings.device, is_worth_a_gpu(problem)) if problem.holds_rows else []
         self._sums: Any = on_devices(problem, self._devices) if self._devices else sums_of(problem)
         self.count = float(observations(rows.count, rows.nobs))
-        self._newton = newton(self.count, problem.layout.unitless, brisk(size) if self._sums.large else FINE)
+        self._newton = Newton(self.count, problem.layout.unitless, brisk(size) if self._sums.large else FINE)
         self.loss = mean_loss(self._sums)
         self.history: list[float] = []
         self._path: list[np.ndarray] = []
@@ -104,7 +104,7 @@ class Run:
                 break
             sample = self.problem.sample(size)
             loss = mean_loss(sums_of(sample, large=size == most), share=sample.rows.count / count)
-            optimizer = newton(sample.rows.count, self.problem.layout.unitless)
+            optimizer = Newton(sample.rows.count, self.problem.layout.unitless)
             enough = 0.5 * len(start)
             found = climb(loss, start, optimizer, 50, lambda *_: self.progress.advance(0), enough=enough)
             if found.decrement < enough:

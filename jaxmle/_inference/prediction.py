@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from .._data.rows import Rows
@@ -74,7 +75,7 @@ def _quantiles_at(model: Model, levels: tuple[float, ...], several: bool) -> Rul
         raise ValueError(lacks_tails(model, "A quantile"))
 
     def quantiles(values: dict[str, Any]) -> Any:
-        found = jax.vmap(lambda q: call(rule, {**values, "q": q}))(np.array(levels))
+        found = jax.vmap(lambda q: call(rule, {**values, "q": q}))(jnp.array(levels))
         return found if several else found[0]
 
     return ByName(quantiles, {name: required for name, required in arguments(rule).items() if name != "q"})

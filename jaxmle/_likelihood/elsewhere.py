@@ -1,5 +1,6 @@
 """A problem whose rows are not at hand, and the tally that stands for them."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
@@ -8,11 +9,12 @@ import numpy as np
 
 from .._data.design import Design
 from .._data.formula import FormulaCoding
-from .._data.rows import Rows, Tally
-from .._model import call
+from .._data.rows import Recipe, Rows, Tally
+from .._model import Model, call
 from .._models.composing import Observed
 from .density import row_shapes
 from .grouped import GroupedProblem, bind_groups
+from .layout import Layout
 from .problem import FIRTH, Problem
 
 NO_ROWS = "needs the rows of the data, which a saved fit does not hold. Fit again for that."
@@ -24,6 +26,11 @@ class Elsewhere(Problem):
 
     holds_rows: ClassVar[bool] = False
     facts: Sequence[tuple[str, str]] | None = None  # for the summary, where they can no longer be worked out
+
+    @staticmethod
+    def of(model: Model, recipe: Recipe, rows: Tally, layout: Layout, penalty: Any, facts: Any) -> "Elsewhere":
+        kernel: Any = None  # there is nothing to run one on
+        return Elsewhere(model, recipe, rows, layout, kernel, [], [], penalty=penalty, facts=facts)
 
     @property
     def may_change(self) -> bool:
@@ -83,11 +90,11 @@ def without_data(problem: Problem, facts: Sequence[tuple[str, str]], lack: str =
     codings = {
         name: each.without_rows() if isinstance(each, FormulaCoding) else each for name, each in recipe.codings.items()
     }
-    recipe = replace(recipe, codings=codings, computed=None, keys=getattr(problem, "keys", recipe.keys))
+    grouping = problem.model.grouping
+    keys = getattr(problem, "keys", recipe.keys) if grouping and grouping.rows else None  # of the random effects
+    recipe = replace(recipe, codings=codings, computed=None, keys=keys)
     penalty = problem.penalty if problem.penalty in (None, FIRTH) else "function"
-    return Elsewhere(
-        problem.model, recipe, tally_of(problem, lack), problem.layout, None, [], [], penalty=penalty, facts=facts
-    )  # pyright: ignore[reportArgumentType]
+    return Elsewhere.of(problem.model, recipe, tally_of(problem, lack), problem.layout, penalty, facts)
 
 
 def with_new_groups(problem: Problem, rows: Rows, keys: Any) -> GroupedProblem:
@@ -97,20 +104,26 @@ def with_new_groups(problem: Problem, rows: Rows, keys: Any) -> GroupedProblem:
 
 
 def made_up_rows(problem: Problem) -> Rows:
-    """A few rows of the right shapes, which owe nothing to the data."""
-    values = np.array([0.0, 1.0, 2.0, 0.3, 1.0, 5.0, -0.7, 0.0])
+    """Rows of the right shapes that owe nothing to the data. Saved fits hold results on them, so they must not change.
 
-    def column(shift: int, shape: tuple[int, ...]) -> np.ndarray:
-        return (
-            np.resize(np.roll(values, shift), (*shape, len(values))).T.reshape(-1, *shape)
-            if shape
-            else np.roll(values, shift)
-        )
+    Each argument in turn takes values of every size, so that a threshold shows whatever its units.
+    """
+    small, sizes = np.array([0.0, 1.0, 2.0, 0.3, 1.0, 5.0, -0.7, 0.0]), 10 ** (np.arange(-12, 52) / 4)
+    count = 8 + 128 * len(problem.rows.data)
 
+    def column(turn: int, shape: tuple[int, ...], largest: float = 0.0) -> np.ndarray:
+        values = small[(np.arange(count)[:, None] + turn + 3 * np.arange(math.prod(shape))) % 8]
+        if largest:
+            values[8 + 128 * turn :][:128] = np.clip([*sizes, *-sizes], -largest, largest)[:, None]
+        return values.reshape(count, *shape)
+
+    # A function may loop up to a count.
     data = {
-        name: column(at, each.shape[1:]).astype(each.dtype) for at, (name, each) in enumerate(problem.rows.data.items())
+        name: column(turn, each.shape[1:], 1e13 if turn and each.dtype == float else 1e5).astype(each.dtype)
+        for turn, (name, each) in enumerate(problem.rows.data.items())
     }
+    widths = {name: len(each.names) for name, each in problem.recipe.codings.items()}
     designs = {
-        name: Design(column(1, (len(each.names),)) / len(each.names)) for name, each in problem.recipe.codings.items()
+        name: Design(np.broadcast_to(column(1, (1,)) / max(width, 1), (count, width))) for name, width in widths.items()
     }
-    return Rows(len(values), data, designs, dict.fromkeys(problem.rows.offsets, values / 10))
+    return Rows(count, data, designs, dict.fromkeys(problem.rows.offsets, column(2, ()) / 10))

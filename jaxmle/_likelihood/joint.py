@@ -189,7 +189,7 @@ def _require_same_baselines(members: Mapping[Any, Problem]) -> None:
 def _require_same_labels(members: Mapping[Any, Problem]) -> None:
     coded = {label: each for label, each in members.items() if each.recipe.labels is not None}
     for (label, one), (name, other) in itertools.combinations(coded.items(), 2):
-        first, second = one.recipe.labels or (), other.recipe.labels or ()
+        first, second = list(one.recipe.labels or ()), list(other.recipe.labels or ())
         swapped = first[0] == second[-1] or first[-1] == second[0]
         if set(one.layout.trees) & set(other.layout.trees) and (
             swapped or (len(first + second) > 4 and first != second)
@@ -232,7 +232,7 @@ def _of_function(label: Any, function: Callable[..., Any], layout: Layout, model
     if len(found.names) != 1:
         raise ValueError(f"{listing([label])} must return one number, but it returns {len(found.names)}. Sum it.")
     shapes = [jax.ShapeDtypeStruct(each.aval.shape, each.aval.dtype) for each in found.program.inputs]
-    program = trace(lambda *values: found.program(*values)[0][0], shapes, str(label))[0]
+    program = trace(lambda *values: found.program(*values)[0][0], shapes, str(label), lifts=False)[0]
     inputs = program.inputs
     kernel = remembered(("joint", fingerprint(program)), lambda: Kernel(program, {}, [], inputs[:1], inputs[1:]))
     return Problem(model, Recipe(), Rows(1), layout.without_terms(), kernel, found.constants, [])

@@ -196,7 +196,7 @@ class Problem:
             return [call(rule, dict(zip(data, arrays, strict=True))) for rule in rules]
 
         shapes = [jax.ShapeDtypeStruct((_START_ROWS, *each.shape[1:]), each.dtype) for each in data.values()]
-        program, closed_over = trace(both, shapes, f"a rule of {model.name}")
+        program, closed_over = trace(both, shapes, f"a rule of {model.name}", lifts=False)
         return (
             fingerprint(program),
             str(jax.tree.structure(jax.eval_shape(both, *shapes))),
@@ -247,7 +247,7 @@ class Problem:
             return kernel.rows(eta, shared, [each[None] for each in values[:own]], values[last + 1 :])[0]
 
         def make() -> Kernel:
-            program, _ = trace(of_row, shapes, self.model.name)
+            program, _ = trace(of_row, shapes, self.model.name, lifts=False)
             inputs = program.inputs
             return Kernel(
                 program, dict(zip(names, inputs, strict=False)), [], [inputs[last]], inputs[last + 1 :], kernel.forward

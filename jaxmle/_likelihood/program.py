@@ -172,8 +172,12 @@ def trace(
     given: str = "one row of the data",
     *,
     exact: bool = True,
+    lifts: bool = True,
 ) -> tuple[Program, list[Any]]:
-    """`function` of a flat list of arrays, and the arrays it closes over, which become its last inputs."""
+    """`function` of a flat list of arrays, and the arrays it closes over, which become its last inputs.
+
+    With `lifts`, so do the plain numbers in it that have been seen to change.
+    """
     try:
         closed = jax.make_jaxpr(function)(*arguments)
     except tuple(_TRACING_ADVICE) as error:
@@ -185,8 +189,39 @@ def trace(
     program = program.between(program.inputs, program.outputs)
     if exact:
         _refuse_narrow_floats(program, name)
+    if lifts and (changing := _changing_numbers(program, name)):
+        program, constants = _lifted(program, list(changing)), [*constants, *changing.values()]
     # Copies: JAX remembers by identity which precision it last saw an array in.
     return program, [each if isinstance(each, jax.core.Tracer) else np.array(each) for each in constants]
+
+
+def _is_number(atom: Any) -> bool:
+    return is_literal(atom) and atom.aval.dtype == np.float64 and not atom.aval.shape
+
+
+@functools.lru_cache(maxsize=256)
+def _numbers_seen(name: str, outline: Any) -> dict[tuple[int, int], Any]:
+    """By equation and argument, in programs of one outline; None once it has changed."""
+    return {}
+
+
+def _changing_numbers(program: Program, name: str) -> dict[tuple[int, int], Any]:
+    """A Python number that a function reads is compiled in, so a loop over its values would compile each time."""
+    seen, changing = _numbers_seen(name, tuple(each.primitive for each in program.equations)), {}
+    for at, equation in enumerate(program.equations):
+        for slot, atom in enumerate(equation.invars):
+            if _is_number(atom) and seen.setdefault((at, slot), bits := np.float64(atom.val).tobytes()) != bits:
+                seen[at, slot], changing[at, slot] = None, np.float64(atom.val)
+    return changing
+
+
+def _lifted(program: Program, places: Sequence[tuple[int, int]]) -> Program:
+    """With the numbers at these places as last inputs."""
+    equations, inputs = list(program.equations), jax.make_jaxpr(lambda *_: None)(*np.zeros(len(places))).jaxpr.invars
+    for (at, slot), variable in zip(places, inputs, strict=True):
+        atoms = equations[at].invars
+        equations[at] = equations[at].replace(invars=[*atoms[:slot], variable, *atoms[slot + 1 :]])
+    return Program((*program.inputs, *inputs), tuple(equations), program.outputs)
 
 
 def _refuse_narrow_floats(program: Program, name: str) -> None:

@@ -22,6 +22,9 @@ class Frozen:
             raise AttributeError(f"A {type(self).__name__} cannot be changed.")
         super().__setattr__(name, value)
 
+    def __deepcopy__(self, _: Any) -> Any:
+        return self
+
 
 def read_only(array: Any) -> np.ndarray:
     array = np.asarray(array).view()

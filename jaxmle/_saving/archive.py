@@ -15,7 +15,7 @@ import pandas as pd
 
 FORMAT, VERSION = "jaxmle", 1
 _HEADER = "header.json"
-_TEXTS = {
+_TEXTS: dict[str, Any] = {
     "timestamp": (datetime.datetime | np.datetime64, lambda value: pd.Timestamp(value).isoformat(), pd.Timestamp),
     "date": (datetime.date, datetime.date.isoformat, datetime.date.fromisoformat),
     "duration": (datetime.timedelta | np.timedelta64, lambda value: pd.Timedelta(value).isoformat(), pd.Timedelta),
@@ -63,7 +63,7 @@ def write(path: Any, content: Any, release: str) -> None:
     """The file appears whole or not at all."""
     arrays: list[np.ndarray] = []
     header = {"format": FORMAT, "version": VERSION, "release": release, "content": _encoded(content, arrays)}
-    path = Path(os.path.realpath(path))
+    path = Path(os.path.realpath(os.path.expanduser(path)))
     if not path.parent.is_dir():
         raise FileNotFoundError(f"There is no folder {str(path.parent)!r} to save into.")
     partial = path.with_name(f".{uuid.uuid4().hex}.part")
@@ -88,7 +88,7 @@ def damaged(path: Any, cause: Any) -> ValueError:
 
 
 def read(path: Any) -> Any:
-    with open(path, "rb") as file:
+    with open(os.path.expanduser(path), "rb") as file:
         try:
             archive = zipfile.ZipFile(file)
             if any(each.compress_type for each in archive.infolist()):  # so memory is bounded by the file's size

@@ -62,7 +62,7 @@ def _problem(state: Mapping[str, Any], given: Any, params: Any) -> Problem:
     rows = Tally(
         data=state["data"], offsets=offsets, frequencies=frequencies, sampling=sampling, lack=NO_ROWS, **state["rows"]
     )
-    return Elsewhere(model, recipe, rows, layout, None, [], [], penalty=state["penalty"], facts=state["facts"])  # pyright: ignore[reportArgumentType]
+    return Elsewhere.of(model, recipe, rows, layout, state["penalty"], state["facts"])
 
 
 def _require_same_model(state: Mapping[str, Any], problem: Problem, point: np.ndarray, given: Any) -> None:

@@ -180,6 +180,8 @@ def behaviour(problem: Problem, point: np.ndarray) -> dict[str, np.ndarray]:
             if model.grouping is None or (model.grouping.rows and name == "mean"):
                 found[name] = RowRule(problem, target_of(model, rule), rows).at(point[None])
             else:
-                groups = with_new_groups(problem, rows.replace(groups=np.zeros(rows.count, int)), np.zeros(1))
+                groups = with_new_groups(
+                    problem, rows.replace(groups=np.arange(rows.count) // 8), np.arange(rows.count)
+                )
                 found[name] = groups.evaluate(rule, point, False)
     return found

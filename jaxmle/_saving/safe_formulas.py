@@ -68,13 +68,25 @@ def _is_sequence(node: ast.AST) -> bool:
 
 
 def _is_large_power(node: ast.BinOp) -> bool:
-    simple = isinstance(node.left, ast.Constant) and isinstance(node.right, ast.Constant)
-    return isinstance(node.op, ast.Pow) and not (simple and abs(getattr(node.right, "value", 0) or 0) <= 64)
+    inner = [each for side in (node.left, node.right) for each in ast.walk(side)]
+    exponent = list(ast.walk(node.right))
+    grows = any(isinstance(each, ast.Pow) for each in inner) or any(
+        isinstance(each, ast.Mult | ast.Call) for each in exponent
+    )
+    large = (
+        sum(
+            abs(each.value)
+            for each in exponent
+            if isinstance(each, ast.Constant) and isinstance(each.value, int | float)
+        )
+        > 400
+    )
+    return isinstance(node.op, ast.Pow) and (grows or large)
 
 
 def _is_plain_call(name: str, given: list[Any], named: list[ast.keyword]) -> bool:
     if _is_numpy(name) or name == "exp2":  # a further argument is an array to write into
-        return not named and len(given) <= _MOST_INPUTS.get(
+        return all(each.arg == "decimals" for each in named) and len(given) <= _MOST_INPUTS.get(
             name, getattr(getattr(np, name.removeprefix("np.")), "nin", 0)
         )
     sizes = (

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 
 from .algebra import algebra_for
 
@@ -18,6 +17,8 @@ class Descent(NamedTuple):
 
 
 def begin(optimizer: Any, point: Any) -> Descent:
+    import optax
+
     if not isinstance(optimizer, optax.GradientTransformation):
         raise ValueError(f"`optimizer` must be an optax optimizer, such as optax.lbfgs(), not {optimizer!r}.")
     return Descent(point, optimizer.init(point), jnp.zeros(()), jnp.zeros((), bool))
@@ -27,6 +28,8 @@ def descend(
     optimizer: Any, loss: Callable[..., list[Any]], descent: Descent, steps: int, limit: Any
 ) -> tuple[Descent, Any]:
     """Up to `steps` more steps, `limit` in all, and the loss after each. `loss` takes a point, an order and a step."""
+    import optax
+
     optimizer = optax.with_extra_args_support(optimizer)
 
     def step(carry: Any, at: Any) -> Any:

@@ -11,8 +11,6 @@ from typing import Any
 
 import jax
 import numpy as np
-import optax
-import scipy.sparse.linalg
 
 from .outcome import Cause, Doubts, Summit, Verdict
 from .verdict import Kinds, kind_of_limit
@@ -23,7 +21,6 @@ Along = Callable[[np.ndarray, np.ndarray], np.ndarray]  # the Hessian at a point
 _LEVEL = 1e-8  # the squared distance to the maximum, in standard errors
 _NO_CURVATURE = 1e-11
 _MOST_PRODUCTS = 5000  # for one system of equations
-_LBFGS = optax.lbfgs(memory_size=20, linesearch=None)
 
 
 class Unsolved(Exception):
@@ -56,6 +53,7 @@ class Curvature:
 
     def solve(self, right: np.ndarray, precision: float) -> np.ndarray:
         """The inverse Hessian times `right`."""
+        import scipy.sparse.linalg
 
         def times(direction: np.ndarray) -> np.ndarray:
             product, square = self.scaled(direction), direction @ direction
@@ -71,8 +69,11 @@ class Curvature:
 
 
 @functools.cache
-def _lbfgs_update() -> Any:
-    return jax.jit(_LBFGS.update, donate_argnums=1)
+def _lbfgs() -> tuple[Any, Any]:
+    import optax
+
+    init, update = optax.lbfgs(memory_size=20, linesearch=None)
+    return init, jax.jit(update, donate_argnums=1)
 
 
 class Search:
@@ -117,12 +118,12 @@ class Search:
 
     def climb(self, limit: int) -> None:
         """L-BFGS, begun afresh in new units ever more seldom; and Newton's steps once it has slowed down."""
-        length = 20
+        (init, update), length = _lbfgs(), 20
         while self.steps < limit:
             unit, before = self.curvature.unit, self.value
-            state = jax.tree.map(jax.numpy.copy, _LBFGS.init(jax.numpy.asarray(self.point)))  # each is donated
+            state = jax.tree.map(jax.numpy.copy, init(jax.numpy.asarray(self.point)))  # each is donated
             for _ in range(min(length, limit - self.steps)):
-                move, state = _lbfgs_update()(self.gradient * unit, state, self.point / unit)
+                move, state = update(self.gradient * unit, state, self.point / unit)
                 if not self._step(np.asarray(move) * unit) or np.sum((self.gradient * unit) ** 2) < _LEVEL:
                     break
             self._rescale()

@@ -1,13 +1,15 @@
 """Trust-region Newton, as one branch-free step that NumPy and JAX both run, and as an optax optimizer."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import numpy as np
-import optax
 
 from .algebra import algebra_for, generic_direction, per_coordinate
 from .trust_region import bounded_step
+
+if TYPE_CHECKING:
+    import optax
 
 EPS = float(np.finfo(float).eps)
 PROBE = 1e-4  # in standard errors
@@ -151,7 +153,7 @@ def certify(state: NewtonState, start: Any, unitless: Any) -> tuple[Any, Any]:
 
 def newton(
     observations: float = 1.0, unitless: Any = False, precision: float = FINE
-) -> optax.GradientTransformationExtraArgs:
+) -> "optax.GradientTransformationExtraArgs":
     """jaxmle's default optimizer: Newton's method in a trust region, for a flat vector of parameters.
 
     Call `update(gradient, state, params, value=, hessian=)`. The updated parameters are the next point
@@ -164,17 +166,28 @@ def newton(
         precision: It stops once the Newton step is this share of one observation's spread.
     """
 
-    def init(params: Any) -> NewtonState:
-        return initial_state(params, observations)
+    import optax  # on first use, since it takes a while and a plain fit can do without
+
+    own = Newton(observations, unitless, precision)
+    return optax.GradientTransformationExtraArgs(own.init, own.update)  # pyright: ignore[reportArgumentType]
+
+
+class Newton(NamedTuple):
+    """What `newton` wraps."""
+
+    observations: float = 1.0
+    unitless: Any = False
+    precision: float = FINE
+
+    def init(self, params: Any) -> NewtonState:
+        return initial_state(params, self.observations)
 
     def update(
-        updates: Any, state: Any, params: Any = None, *, value: Any, hessian: Any, **_: Any
+        self, updates: Any, state: Any, params: Any = None, *, value: Any, hessian: Any, **_: Any
     ) -> tuple[Any, NewtonState]:
-        ops = algebra_for(updates)
-        state = ops.pick(state.done, state, advance(state, params, value, updates, hessian, unitless, precision))
+        moved = advance(state, params, value, updates, hessian, self.unitless, self.precision)
+        state = algebra_for(updates).pick(state.done, state, moved)
         return state.trial - params, state
-
-    return optax.GradientTransformationExtraArgs(init, update)  # pyright: ignore[reportArgumentType]
 
 
 def has_ended(state: NewtonState, limit: Any) -> Any:
@@ -185,7 +198,7 @@ def newton_loop(
     loss: Any, state: NewtonState, limit: Any, unitless: Any, precision: float, worthwhile: Any = lambda *_: True
 ) -> tuple[NewtonState, Any]:
     """In JAX: the final state, and the last loss seen. `worthwhile` takes the fits still going, and the steps."""
-    optimizer = newton(unitless=unitless, precision=precision)
+    optimizer = Newton(unitless=unitless, precision=precision)
 
     def step(carry: Any) -> Any:
         state, _, calls = carry
