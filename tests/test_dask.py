@@ -163,3 +163,60 @@ def test_a_worker_that_dies_costs_only_time(table, tmp_path):
         remote = jaxmle.fit(model, dd.read_parquet(tmp_path), "wait ~ x + group")
         assert len(calls) > 3
         assert_same(remote, jaxmle.fit(model, table, "wait ~ x + group"), cluster="town")
+
+
+@pytest.fixture
+def wide_table():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"k": rng.integers(0, 500, 8000), "x": rng.normal(size=8000)})
+    return table.assign(y=table.x + table.k % 7 + rng.normal(size=8000), c=table.k % 35, year=table.index // 2000)
+
+
+@pytest.mark.parametrize(
+    "shuffle", [lambda rows: rows.set_index("k"), lambda rows: rows.merge(rows[["k"]].drop_duplicates(), on="k")]
+)
+def test_rows_stay_paired_after_a_shuffle(wide_table, shuffle):
+    rows, local = shuffle(dd.from_pandas(wide_table, npartitions=8)), jaxmle.fit("normal", wide_table, "y ~ x")
+    remote = jaxmle.fit("normal", rows, "y ~ x")
+    assert_same(remote, local, cluster="c")
+    assert jaxmle.fit("normal", rows.y, rows[["x"]]).loglik == pytest.approx(local.loglik)
+    assert (rows.y - remote.predict()).std().compute() == pytest.approx((wide_table.y - local.predict()).std())
+
+
+def test_arrays_from_a_shuffle_on_disk_are_refused(wide_table):
+    rows = dd.from_pandas(wide_table, npartitions=8).shuffle("k")
+    with pytest.raises(ValueError, match="shuffled on disk"):
+        jaxmle.fit("normal", rows.y.values, rows[["x"]].values)
+
+
+def test_predictions_line_up_where_the_index_repeats(wide_table, tmp_path):
+    dd.from_pandas(wide_table, npartitions=4).to_parquet(tmp_path, write_index=False)
+    rows, fit = dd.read_parquet(tmp_path), jaxmle.fit("normal", wide_table, "y ~ x")
+    found = rows.assign(predicted=fit.predict(rows)).compute()
+    assert_allclose(found.predicted, fit.predict(found))
+
+
+@pytest.mark.parametrize("backend", [None, "pyarrow"])
+def test_declared_orders_come_through_parquet(wide_table, tmp_path, backend):
+    table = wide_table.assign(grade=pd.qcut(wide_table.y, 3, ["low", "mid", "high"]))
+    dd.from_pandas(table, npartitions=3).to_parquet(tmp_path)
+    rows = dd.read_parquet(tmp_path, dtype_backend=backend)
+    assert_same(*(jaxmle.fit("ordinal", each, "grade ~ x") for each in (rows, table)))
+    remote, local = (jaxmle.fit_many("normal", each, "y ~ x", by="grade") for each in (rows, table))
+    pd.testing.assert_frame_equal(
+        *(each.table(cluster="c") for each in (remote, local)), check_index_type=False, check_categorical=False
+    )
+
+
+def test_categories_found_in_each_partition_sort(wide_table):
+    table = wide_table.assign(said=np.where((wide_table.y > 3) | (wide_table.year == 0), "yes", "no"))
+    both = (each.astype({"said": "category"}) for each in (dd.from_pandas(table, npartitions=4), table))
+    assert_same(*(jaxmle.fit("logistic", each, "said ~ x") for each in both))
+
+
+def test_faults_that_no_single_partition_shows(wide_table):
+    rows = dd.from_pandas(wide_table, npartitions=4)
+    with pytest.raises(ValueError, match="depends on the other rows"):
+        jaxmle.fit("normal", rows, "y ~ I(x * (year + 1) / (year + 1).max())")
+    with pytest.raises(ValueError, match="2,000 labels for"):
+        jaxmle.fit("normal", rows[rows.x > 0], "y ~ x", freq_weights="c").table(cluster=rows.c)

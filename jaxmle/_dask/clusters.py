@@ -26,6 +26,9 @@ def _scores(
 
 def _answer(partition: Any, labels: Mapping[Any, Any], plan: Any, question: Any) -> pd.DataFrame:
     view, arguments = question
+    for name, column in labels.items():
+        if partition.rows is not None and len(column) != partition.total:
+            raise ValueError(f"{listing([name])} has {len(column):,} labels for {partition.total:,} rows.")
     found = applied(partition, plan, view, _scores, (labels, *arguments))
     return arguments[-1] if found is None else found
 
@@ -40,8 +43,6 @@ def _by_cluster(
         for fault in non_finite(column, name):
             row = fault.rows[0] if positions is None else positions[fault.rows[0]]
             raise ValueError(f"{listing([name])} gives no cluster for row {row}. Give every row that is used a label.")
-        if len(column) != len(scores.logpdf):
-            raise ValueError(f"{listing([name])} has {len(column):,} labels for {len(scores.logpdf):,} rows.")
         keys[f"key {at}"] = np.asarray(column)
     codes, distinct = pd.MultiIndex.from_arrays(list(keys.values()), names=list(keys)).factorize()
     sums = pd.DataFrame(

@@ -11,8 +11,8 @@ import pandas as pd
 
 from .._data.rows import NoRows
 from .._data.table import is_dask
-from .partitions import Columns
-from .tasks import on_each, opaque
+from .partitions import Columns, named
+from .tasks import on_each, opaque, run
 
 _NEW, _OFFSET = "the new rows", "the offset of "
 
@@ -36,6 +36,12 @@ def _apply(part: Mapping[Any, Any], job: Any) -> Any:
     return pd.Series(found, index, meta.dtype) if found.ndim == 1 else pd.DataFrame(found, index, meta.columns)
 
 
+def _apply_beside(*given: Any, names: list[Any], partition_info: Any = None) -> Any:
+    """`given` are the blocks of these `names`, then the frame's if there is one, then the job."""
+    part = named(given[-2] if len(given) > len(names) + 1 else None, names, *given[: len(names)])
+    return run(partition_info and f"partition {partition_info['number']}", _apply, part, given[-1])
+
+
 def lazily(function: Callable[[Any, Any], Any], new: Any, offset: Any, wanted: Any, meta: Any) -> Any:
     """`function` takes rows and their offset, and gives the like of `meta`. `wanted` are the columns to read."""
     offsets = offset if isinstance(offset, Mapping) else {} if offset is None else {"": offset}
@@ -54,7 +60,12 @@ def lazily(function: Callable[[Any, Any], Any], new: Any, offset: Any, wanted: A
         meta = pd.Series(meta) if meta.ndim == 1 else pd.DataFrame(meta.reshape(0, math.prod(meta.shape[1:])))
     if as_frame and not isinstance(lazy[0], da.Array):
         meta = meta.set_axis(lazy[0]._meta.index)
-    found = on_each(_apply, columns.parts(names), opaque((function, meta, as_frame)))
+    job, parts = opaque((function, meta, as_frame)), columns.parts(names)
+    if not any(isinstance(each, da.Array) for each in lazy):  # so that Dask knows that the rows line up with the user's
+        own = None if frame is None else frame[[name for name in names if name not in others]]
+        given = [*others.values(), *([] if own is None else [own])]
+        return dd.map_partitions(_apply_beside, *given, job, names=[*others], meta=meta, enforce_metadata=False)
+    found = on_each(_apply, parts, job)
     if as_frame:
         return dd.from_delayed(
             found, meta, None if isinstance(lazy[0], da.Array) else lazy[0].divisions, verify_meta=False

@@ -19,12 +19,13 @@ from .._execution.kept import KeptBatch, kept_batch
 from .._execution.outcomes import Outcomes
 from .._execution.reading import Job
 from .._inference.covariances import Errors
-from .._wording import listing
-from .partitions import Columns, columns_and_roles, flat_names, table_of
+from .._wording import choices, listing
+from .partitions import Columns, columns_and_roles, declared_order, flat_names, is_categorical, repeatable, table_of
 from .settling import settle
 from .tasks import compute, on_each, opaque, task
 from .workers import require_rows_alone
 
+Parts = Callable[[Sequence[str]], list[Any]]  # the partitions, with these further columns
 _PLACE = ["partition before the shuffle", "row before the shuffle"]
 
 
@@ -98,13 +99,15 @@ class RemoteBatch(KeptBatch):
     """What needs the rows is answered by fitting again, where they are."""
 
     def __init__(
-        self, first: KeptBatch, outcomes: Outcomes, parts: Sequence[Any], fit: Any, places: Sequence[np.ndarray]
+        self, first: KeptBatch, outcomes: Outcomes, parts: Parts, fit: Any, places: Sequence[np.ndarray]
     ) -> None:
         super().__init__(first.problem, outcomes, first.is_stacked)
         self._parts, self._fit, self._places = parts, opaque(fit), places
 
-    def _each(self, question: Callable[[Batch], Sequence[np.ndarray]], fills: Sequence[Any]) -> list[np.ndarray]:
-        found = compute(on_each(_asked, self._parts, self._fit, opaque(question)))
+    def _each(
+        self, question: Callable[[Batch], Sequence[np.ndarray]], fills: Sequence[Any], also: Sequence[str] = ()
+    ) -> list[np.ndarray]:
+        found = compute(on_each(_asked, self._parts(also), self._fit, opaque(question)))
         like, count = next(each for each in found if each is not None), len(self.outcomes.cause)
         wholes = [np.full((count, *own.shape[1:]), fill, own.dtype) for own, fill in zip(like, fills, strict=True)]
         for places, own in zip(self._places, found, strict=True):
@@ -113,14 +116,18 @@ class RemoteBatch(KeptBatch):
         return wholes
 
     def other_errors(self, asked: Errors) -> np.ndarray:
-        return self._each(lambda batch: [batch.errors(asked)], [np.nan])[0]
+        given = asked.cluster if isinstance(asked.cluster, list | tuple) else [asked.cluster]
+        names = [each for each in given if isinstance(each, str)]
+        return self._each(lambda batch: [batch.errors(asked)], [np.nan], names)[0]
 
     def profile_intervals(self, entries: list[int], level: float) -> Any:
         return self._each(lambda batch: batch.profile_intervals(entries, level), [np.nan, 0])
 
     def single(self, at: int, facts: Any = None) -> Fitted:
         part, place = next(
-            (part, np.flatnonzero(own == at)) for part, own in zip(self._parts, self._places, strict=True) if at in own
+            (part, np.flatnonzero(own == at))
+            for part, own in zip(self._parts(()), self._places, strict=True)
+            if at in own
         )
         lack = "needs this fit's rows, which stay on Dask. Select them, and call `fit`."
 
@@ -133,7 +140,7 @@ class RemoteBatch(KeptBatch):
         return found
 
 
-def _grouped(job: Job, data: Any, by: Any) -> tuple[list[Any], Any]:
+def _grouped(job: Job, data: Any, by: Any) -> tuple[Parts, Any]:
     by = list(by) if isinstance(by, list | tuple) else [by]
     if not (isinstance(data, dd.DataFrame) and all(isinstance(name, str) for name in by)) or is_dask(vars(job.options)):
         raise ValueError("With `by` on Dask, `data` is a Dask DataFrame, and everything else names its columns.")
@@ -141,13 +148,19 @@ def _grouped(job: Job, data: Any, by: Any) -> tuple[list[Any], Any]:
     if columns.others:
         raise ValueError(f"With `by` on Dask, {listing(columns.others)} must be a column of the frame.")
     recipe, _ = settle(job.model, columns, roles, job.options, _excused)
-    frame = data[flat_names([*roles.variables, *by])]
-    meta = _numbered(frame._meta, by, "drop")
-    shuffled = frame.map_partitions(_numbered, by, job.options.missing, meta=meta).shuffle(on=by, ignore_index=True)
-    return shuffled.to_delayed(), _ByGroups(job, recipe, by)
+
+    def parts(also: Sequence[str]) -> list[Any]:
+        for name in (name for name in also if name not in data.columns):
+            raise ValueError(f"There is no column {listing([name])}. " + choices(name, list(data.columns), "columns"))
+        frame = data[flat_names([*roles.variables, *by, *also])]
+        frame = frame.map_partitions(_numbered, by, job.options.missing, meta=_numbered(frame._meta, by, "drop"))
+        with repeatable():
+            return frame.shuffle(on=by, ignore_index=True).to_delayed()
+
+    return parts, _ByGroups(job, recipe, by)
 
 
-def _stacked(job: Job, data: Any, shared: Any) -> tuple[list[Any], Any]:
+def _stacked(job: Job, data: Any, shared: Any) -> tuple[Parts, Any]:
     if isinstance(data, dd.DataFrame | dd.Series) or is_dask(shared):
         raise ValueError(
             "A Dask table needs `by=` to say which column forms the groups, and `shared` must be in memory."
@@ -168,7 +181,7 @@ def _stacked(job: Job, data: Any, shared: Any) -> tuple[list[Any], Any]:
         else own
         for name, own in vars(job.options).items()
     }
-    return Columns(None, arrays).parts(list(arrays)), _Stacked(
+    return lambda _: Columns(None, arrays).parts(list(arrays)), _Stacked(
         replace(job, options=DataOptions(**cleared)), shared, places
     )
 
@@ -179,7 +192,7 @@ def fit_many_remote(job: Job, data: Any, by: Any, shared: Any) -> tuple[RemoteBa
     job = replace(job, settings=replace(job.settings, progress=False))
     parts, fit = _stacked(job, data, shared) if by is None else _grouped(job, data, by)
     fit_key = opaque(fit)
-    found = compute([task(_solved, part, fit_key) for part in parts])
+    found = compute([task(_solved, part, fit_key) for part in parts(())])
     batches, owns = [batch for batch, _ in found if batch], [keys for _, keys in found if keys is not None]
     if not batches:
         raise ValueError("No row can be used.")
@@ -207,12 +220,18 @@ def fit_many_remote(job: Job, data: Any, by: Any, shared: Any) -> tuple[RemoteBa
     return RemoteBatch(first, outcomes, parts, fit, places), keys
 
 
+def _categories(part: Mapping[Any, Any], name: Any) -> pd.Index:
+    return pd.Categorical(table_of(part, ())[name]).categories
+
+
 def _sorted(keys: pd.Index, frame: Any) -> tuple[pd.Index, np.ndarray]:
     """Declared categories keep their order."""
 
     def ranks(level: pd.Index) -> Any:
         column = frame[level.name]
-        known = isinstance(column.dtype, pd.CategoricalDtype) and column.cat.known
-        return pd.Index(column.cat.categories.get_indexer(level)) if known else level
+        if not is_categorical(column):
+            return level
+        found = compute(on_each(_categories, Columns(frame, {}).parts([level.name]), level.name))
+        return pd.Index(declared_order(found).get_indexer(level))
 
     return keys.sort_values(return_indexer=True, key=ranks)  # pyright: ignore[reportReturnType]

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import dask
@@ -10,6 +10,8 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import scipy.sparse
+from dask.utils import get_default_shuffle_method
 
 from .._data.roles import DataOptions, Roles, assign_roles
 from .._data.table import Table, is_dask
@@ -23,6 +25,24 @@ def flat_names(names: Collection[Any]) -> list[Any]:
     return list(dict.fromkeys(each for name in names for each in (name if isinstance(name, tuple) else [name])))
 
 
+def repeatable() -> Any:
+    """Settings under which every choice of columns gives the same rows, in the same partitions and order."""
+    settings: dict[str, Any] = {"optimization.tune.active": False}  # tuning merges partitions
+    if get_default_shuffle_method() == "disk":
+        settings["dataframe.shuffle.method"] = "tasks"
+    return dask.config.set(settings)  # pyright: ignore[reportPrivateImportUsage]
+
+
+def is_categorical(column: Any) -> bool:
+    return str(column.dtype).startswith(("category", "dictionary"))
+
+
+def declared_order(categories: Sequence[pd.Index]) -> pd.Index:
+    """From each partition's. Those that `astype("category")` found there, in order, are sorted together."""
+    levels = categories[0].append(list(categories[1:])).unique()
+    return levels.sort_values() if all(each.is_monotonic_increasing for each in categories) else levels
+
+
 def table_of(part: Mapping[Any, Any], names: Collection[Any]) -> Table:
     table = Table(part)
     for name in (name for name in names if isinstance(name, tuple)):
@@ -30,7 +50,7 @@ def table_of(part: Mapping[Any, Any], names: Collection[Any]) -> Table:
     return table
 
 
-def _named(frame: Any, names: list[Any], *blocks: Any) -> dict[Any, Any]:
+def named(frame: Any, names: list[Any], *blocks: Any) -> dict[Any, Any]:
     return ({} if frame is None else dict(frame.items())) | dict(zip(names, blocks, strict=True))
 
 
@@ -50,6 +70,8 @@ class Columns:
         known = known and not any(isinstance(each, dd.DataFrame | dd.Series) for each in self.others.values())
         found = {}
         for name, each in self.others.items():
+            if scipy.sparse.issparse(each):
+                raise ValueError(f"{listing([name])} is a sparse matrix in memory, but the other rows are in Dask.")
             if known:
                 chunks = max(arrays, key=lambda array: array.nbytes).chunks[0]
                 if len(each) != sum(chunks):
@@ -64,25 +86,30 @@ class Columns:
         """For each partition, a dict of these columns."""
         names, others = flat_names(names), self.aligned()
         own = [name for name in names if name in others]
-        # Tuning would merge partitions, and differently for each choice of columns.
-        with dask.config.set({"optimization.tune.active": False}):  # pyright: ignore[reportPrivateImportUsage]
+        with repeatable():
             blocks = {name: _delayed(others[name]) for name in own}
             in_frame = [name for name in names if name not in others]
-            frames = self.frame[in_frame].to_delayed() if in_frame else None
+            frames = _delayed(self.frame[in_frame]) if in_frame else None
         counts = {len(each) for each in (*blocks.values(), *([frames] if frames else []))}
         if len(counts) > 1:
             raise ValueError(
                 f"{listing(own)} and the other data have different numbers of partitions: {sorted(counts)}."
             )
         return [
-            task(_named, frames and frames[at], own, *(each[at] for each in blocks.values()))
+            task(named, frames and frames[at], own, *(each[at] for each in blocks.values()))
             for at in range(counts.pop())
         ]
 
 
 def _delayed(collection: Any) -> list[Any]:
     found = collection.to_delayed()
-    return list(found.ravel() if isinstance(found, np.ndarray) else found)
+    found = list(found.ravel() if isinstance(found, np.ndarray) else found)
+    if any(isinstance(key, tuple) and str(key[0]).startswith("zpartd-") for key in found[0].dask):
+        raise ValueError(
+            "These data were shuffled on disk, which orders their rows differently each time they are read. Pass the "
+            'frame and its columns rather than `.values`, leave out shuffle_method="disk", or call `.persist()` first.'
+        )
+    return found
 
 
 def columns_and_roles(

@@ -24,7 +24,7 @@ from .._model import Model
 from . import clusters, workers
 from .partitions import Columns, columns_and_roles
 from .settling import settle
-from .tasks import added, compute, has_room_for, kept, on_each, opaque, task
+from .tasks import added, compute, current_client, has_room_for, kept, on_each, opaque, task
 from .workers import Plan, View
 
 _SAMPLE_ROWS, _SAMPLE_BYTES = 1 << 17, 1 << 25
@@ -42,6 +42,7 @@ class RemoteProblem(Elsewhere):
     steering: Any = field(kw_only=True)  # a sample of all the partitions, on one worker
     own_constants: int = field(kw_only=True)  # how many the workers have themselves
     is_kept: bool = field(kw_only=True)
+    client: Any = field(kw_only=True)
     device: Any = None
     mixings: Sequence[Any] = ()
     most: int | None = None
@@ -54,7 +55,12 @@ class RemoteProblem(Elsewhere):
     def view(self) -> View:
         return View(self.kernel.options, self.constants[self.own_constants :], self.mixings, self.most)
 
+    def _require_workers(self) -> None:
+        if self.client is not None and self.client.status == "closed":
+            raise ValueError("This needs the fit's rows, and the Dask client that held them is closed. Fit again.")
+
     def tasks(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+        self._require_workers()
         return on_each(_answer, self.parts, self.plan, opaque((self.view, function, arguments)))
 
     def summed(self, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -71,6 +77,7 @@ class RemoteProblem(Elsewhere):
         return some.replace(rows=some.gathered(tally_of, _LACK)[0])
 
     def clustered_products(self, cluster: Any, free: np.ndarray, mean: Any) -> tuple[np.ndarray, list[int]]:
+        self._require_workers()
         return clusters.products(self, cluster, free, mean)
 
     def with_model(self, model: Model) -> Problem:
@@ -200,4 +207,4 @@ def set_up_remote(model: Model, data: Any, options: DataOptions, params: Any, fi
     recipe = dataclasses.replace(recipe, dropped=sum(dropped), total=rows.count + sum(dropped))
     bound = bind(model, recipe, rows, row_shapes(rows.data), params, fixed)
     own = {"plan": plan, "parts": parts, "steering": steering, "own_constants": len(bound.constants)}
-    return RemoteProblem(**bound.fields(), columns=columns, is_kept=is_kept, **own)
+    return RemoteProblem(**bound.fields(), columns=columns, is_kept=is_kept, client=current_client(), **own)

@@ -17,9 +17,10 @@ from .._data.roles import DataOptions, Matrix, Roles
 from .._data.rows import NoRows, Recipe, require_intercept_option, screened
 from .._model import Model
 from .._wording import listing
-from .partitions import Columns, table_of
+from .partitions import Columns, declared_order, is_categorical, table_of
 from .tasks import compute, on_each, opaque, task
 from .transforms import State, Summary, factor_values, learn_transforms, summaries
+from .workers import require_coded_alone
 
 
 class _Reading(NamedTuple):
@@ -109,7 +110,7 @@ def _together(name: Any, found: Sequence[_Census], declared: bool) -> Any:
         )
     if not kinds[0]:
         return pd.unique(np.concatenate(own))  # pyright: ignore
-    levels = own[0].categories.append([each.categories for each in own[1:]]).unique()  # pyright: ignore
+    levels = declared_order([each.categories for each in own])  # pyright: ignore
     values = pd.unique(np.concatenate([np.asarray(each, object) for each in own]))
     return pd.Categorical(values, levels if declared else levels.sort_values(), own[0].ordered)  # pyright: ignore
 
@@ -147,7 +148,10 @@ def _coding(
     for name, each in columns.items():
         if name in levels or isinstance(examples[0][name], pd.Categorical):
             columns[name] = pd.Categorical(each, dtype=levels[name].dtype if name in levels else None)
-    coding = formulas.learn(formula, columns, count, intercept=intercept, state=state, total=total)[0]
+    coding, design = formulas.learn(formula, columns, count, intercept=intercept, state=state, total=total)
+    for column in columns.values() if formula.calls_python else ():  # it may vary only between partitions
+        order = column.argsort()
+        require_coded_alone(coding, {name: each[order] for name, each in columns.items()}, design.take(order))
     return dataclasses.replace(coding, witnesses=())
 
 
@@ -196,7 +200,7 @@ def settle(
         raise ValueError("No row can be used: every partition is empty, or has only missing values or weights of 0.")
     _require_variety(found)
     first, names = int(np.flatnonzero(sizes)[0]), dict.fromkeys(name for each in found for name in each.distinct)
-    levels = {name: _together(name, found, isinstance(columns[name].dtype, pd.CategoricalDtype)) for name in names}
+    levels = {name: _together(name, found, is_categorical(columns[name])) for name in names}
     factors = {name: each for name, each in levels.items() if isinstance(each, pd.Categorical)}
     computing = [each for each in whole.formulas if each.calls_python]
     state = learn_transforms(screened_parts(needed), opaque(computing), [each.summaries for each in found])

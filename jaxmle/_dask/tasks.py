@@ -13,7 +13,7 @@ _KEPT_LOCALLY = 1 << 29  # bytes. The local scheduler cannot spill.
 _AT_ONCE = 8
 
 
-def _run(place: str | None, function: Callable[..., Any], *arguments: Any) -> Any:
+def run(place: str | None, function: Callable[..., Any], *arguments: Any) -> Any:
     try:
         with numerics(), serial_blas(), one_thread():
             return function(*arguments)
@@ -38,7 +38,7 @@ class _Box:
 
 def task(function: Callable[..., Any], *arguments: Any, place: str | None = None) -> Any:
     """A `ValueError` names the `place`."""
-    return delayed(_run, pure=False)(place, function, *arguments)
+    return delayed(run, pure=False)(place, function, *arguments)
 
 
 def on_each(function: Callable[..., Any], parts: Sequence[Any], *arguments: Any) -> list[Any]:
@@ -61,14 +61,14 @@ def added(tasks: Sequence[Any]) -> Any:
     return compute(tasks)[0]
 
 
-def _client() -> Any:
+def current_client() -> Any:
     scheduler = "distributed" in sys.modules and dask.base.get_scheduler()  # pyright: ignore[reportAttributeAccessIssue]
     return getattr(scheduler, "__self__", None)
 
 
 def has_room_for(size: float) -> bool:
     """Whether so many bytes can stay in memory between passes."""
-    if (client := _client()) is None:
+    if (client := current_client()) is None:
         return size <= _KEPT_LOCALLY
     limits = [each["memory_limit"] for each in client.scheduler_info(n_workers=-1)["workers"].values()]
     return size <= 0.4 * sum(each or 4 * _KEPT_LOCALLY for each in limits)  # workers begin to spill at 0.6

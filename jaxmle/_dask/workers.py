@@ -48,6 +48,7 @@ class View(NamedTuple):
 class Partition:
     rows: Rows | None
     dropped: int = 0
+    total: int = 0  # with the rows that are not used
 
     def __sizeof__(self) -> int:
         """For Dask's accounts of memory."""
@@ -57,6 +58,14 @@ class Partition:
         arrays = [*rows.data.values(), *rows.offsets.values(), rows.frequencies, rows.sampling, rows.positions, *stored]
         return sum(
             2 * each.data.nbytes if scipy.sparse.issparse(each) else each.nbytes for each in arrays if each is not None
+        )
+
+
+def require_coded_alone(coding: FormulaCoding, columns: Mapping[Any, Any], design: Design) -> None:
+    if not coding.witnessed(columns, design).codes_rows_alone:
+        raise ValueError(
+            f"A term of {coding.formula.text!r} depends on the other rows, so it would differ from one "
+            "partition to the next. Use center(x) or scale(x), or compute that column beforehand."
         )
 
 
@@ -70,11 +79,7 @@ def require_rows_alone(recipe: Recipe, table: Table, rows: Rows) -> None:
                 name: table[name] if rows.positions is None else table[name][rows.positions]
                 for name in coding.variables
             }
-            if not coding.witnessed(columns, design).codes_rows_alone:
-                raise ValueError(
-                    f"A term of {coding.formula.text!r} depends on the other rows, so it would differ from one "
-                    "partition to the next. Use center(x) or scale(x), or compute that column beforehand."
-                )
+            require_coded_alone(coding, columns, design)
 
 
 def read(part: Mapping[Any, Any], plan: Plan) -> Partition:
@@ -86,7 +91,7 @@ def read(part: Mapping[Any, Any], plan: Plan) -> Partition:
     except NoRows as error:
         return Partition(None, error.dropped)
     require_rows_alone(recipe, table, rows)
-    return Partition(rows, own.dropped)
+    return Partition(rows, own.dropped, len(next(iter(part.values()))))
 
 
 def problem_of(rows: Rows, plan: Plan, view: View) -> Problem:
