@@ -31,6 +31,11 @@ class Settings:
                 raise ValueError(f"`{name}` must be a whole number, 0 or more, not {value!r}.")
         if not (self.batch_size is None or (isinstance(self.batch_size, int | np.integer) and self.batch_size > 0)):
             raise ValueError(f"`batch_size` must be a positive whole number, not {self.batch_size!r}.")
+        if self.optimizer is not None:
+            import optax  # which takes long, and the default method does not need
+
+            if not isinstance(given := self.optimizer, optax.GradientTransformation):
+                raise ValueError(f"`optimizer` must be an optax optimizer, such as optax.lbfgs(), not {given!r}.")
         starts = self.starts
         is_list = isinstance(starts, list | tuple) and starts and all(isinstance(each, Mapping) for each in starts)
         if not (starts is None or is_list or (isinstance(starts, int | np.integer) and starts > 0)):

@@ -17,10 +17,6 @@ class Descent(NamedTuple):
 
 
 def begin(optimizer: Any, point: Any) -> Descent:
-    import optax
-
-    if not isinstance(optimizer, optax.GradientTransformation):
-        raise ValueError(f"`optimizer` must be an optax optimizer, such as optax.lbfgs(), not {optimizer!r}.")
     return Descent(point, optimizer.init(point), jnp.zeros(()), jnp.zeros((), bool))
 
 
