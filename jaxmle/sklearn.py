@@ -26,7 +26,7 @@ _USABLE = ("converged", "boundary")
 def _variances(X: Any, weights: Any) -> np.ndarray:
     """Exactly 0 for a constant column."""
     if scipy.sparse.issparse(X):
-        found = mean_variance_axis(X, 0, weights)
+        found: Any = mean_variance_axis(X, 0, weights)
     else:
         means = np.average(X, axis=0, weights=weights)
         found = means, np.average((X - means) ** 2, axis=0, weights=weights)

@@ -1,5 +1,6 @@
 """Means, labels and parameters, for the fit's own rows and for new ones."""
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -97,3 +98,20 @@ def test_several_quantiles_of_a_normal_model(frame):
     assert_allclose(
         fit.predict(frame[:1], "quantile", q=[0.5, 0.8413447]), [[fit.params["mu"], sum(fit.params.values())]], 1e-6
     )
+
+
+def test_a_fit_does_not_predict_with_a_variable_that_has_changed():
+    y, fits, k = np.array([1.0, 2.0, 6.0]), {}, 1.0
+
+    @jaxmle.model(rate=jaxmle.positive(), mean=lambda rate: 1 / (rate * k))
+    def scaled(y, rate):
+        return jax.numpy.log(rate * k) - rate * k * y
+
+    for k in (1.0, 3.0):
+        fits[k] = jaxmle.fit(scaled, y), jaxmle.fit_many(scaled, np.stack([y, y]))
+    for each in fits[1.0]:
+        with pytest.raises(ValueError, match="changed since this fit"):
+            each.predict()
+    np.testing.assert_allclose(fits[1.0][0].predict(kind="rate"), 1 / 3)
+    for k in fits:
+        np.testing.assert_allclose(fits[k][0].predict(), 3.0)

@@ -79,7 +79,7 @@ class Columns:
                 each = (each if is_dask(each) else da.from_array(np.asarray(each))).rechunk({0: chunks})  # pyright: ignore
             elif not is_dask(each):
                 raise ValueError(f"{listing([name])} is in memory, but the other rows are in Dask. Make it a column.")
-            found[name] = each.rechunk(dict.fromkeys(range(1, each.ndim), -1)) if isinstance(each, da.Array) else each
+            found[name] = each.rechunk(dict.fromkeys(range(1, each.ndim), -1)) if isinstance(each, da.Array) else each  # pyright: ignore
         return found
 
     def parts(self, names: Collection[Any]) -> list[Any]:

@@ -48,7 +48,8 @@ def target(model: Model, kind: str, q: Any = None, effects: Any = True) -> Targe
         )
     else:
         rule = model.mean
-    return target_of(model, averaged(rule) if effects == "average" else rule, kind == "label")
+    wanted = target_of(model, averaged(rule) if effects == "average" else rule, kind == "label")
+    return wanted._replace(is_parameter=q is None and (kind in model.spaces or kind in model.link_args))
 
 
 @cached

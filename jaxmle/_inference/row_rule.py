@@ -12,7 +12,7 @@ from .._likelihood.compiling import in_blocks, remembered
 from .._likelihood.density import row_shapes, trace_rule
 from .._likelihood.parameters import Part
 from .._likelihood.problem import Problem
-from .._likelihood.program import fingerprint
+from .._likelihood.program import fingerprint, numbers_in
 from .._model import Model, Rule, arguments
 
 _BLOCK = 2048
@@ -26,6 +26,7 @@ class Target(NamedTuple):
     parameters: list[str]
     data: list[str]
     as_labels: bool
+    is_parameter: bool = False
 
 
 def target_of(model: Model, rule: Rule, as_labels: bool = False) -> Target:
@@ -45,6 +46,8 @@ class RowRule:
 
         def traced() -> tuple[Any, ...]:
             program, closed_over = trace_rule(model, wanted.rule, layout.parts, layout.trees, shapes)
+            if problem.as_traced is not None and not wanted.is_parameter and numbers_in(program, closed_over):
+                problem.as_traced.require_unchanged()
             return program, closed_over, fingerprint(program)
 
         key = model, wanted.rule, *((part.space, part.is_constant) for part in layout.parts), *shapes.items()

@@ -25,8 +25,8 @@ def bind(
     spaces = declared_spaces(model, recipe, () if response is None else response.shape)
     parts, trees = read_parameters(spaces, recipe, params or {}, fixed or {})
     if model.grouping is None:
-        (kernel, products), constants = density(model, parts, trees, shapes)
-        problem = Problem(model, recipe, rows, Layout(parts, trees, products), kernel, constants, [])
+        (kernel, products), constants, traced = density(model, parts, trees, shapes)
+        problem = Problem(model, recipe, rows, Layout(parts, trees, products), kernel, constants, [], as_traced=traced)
     else:
         problem = bind_groups(model, recipe, rows, shapes, Layout(parts, trees, {}))
     return problem.replace(declared=(params, fixed)).with_rows(rows)

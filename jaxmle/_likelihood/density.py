@@ -13,7 +13,7 @@ from .._wording import listing
 from .compiling import remembered
 from .kernel import Kernel
 from .parameters import Part, Tree
-from .program import Program, fingerprint, trace
+from .program import Program, fingerprint, numbers_in, trace
 
 Shapes = Mapping[str, jax.ShapeDtypeStruct]
 
@@ -21,6 +21,24 @@ Shapes = Mapping[str, jax.ShapeDtypeStruct]
 class Density(NamedTuple):
     kernel: Kernel
     products: Mapping[str, str]  # for each part that only enters as `x @ part`, the data argument x
+
+
+class AsTraced(NamedTuple):
+    """The numbers that a log-density read when it was bound. Its rules are traced later, and must not read others."""
+
+    model: Model
+    parts: Sequence[Part]
+    trees: Mapping[str, Tree]
+    data: Shapes
+    numbers: Sequence[np.ndarray]
+
+    def require_unchanged(self) -> None:
+        now = numbers_in(*trace_rule(self.model, one_number(self.model, self.data), self.parts, self.trees, self.data))
+        if [each.tobytes() for each in now] != [each.tobytes() for each in self.numbers]:
+            raise ValueError(
+                f"`{self.model.name}` reads a variable that has changed since this fit. Set it back, or make it an "
+                "argument and give its value with `fixed=`, so that each fit keeps its own."
+            )
 
 
 def row_shapes(data: Mapping[str, Any], leading: int = 1) -> Shapes:
@@ -90,7 +108,7 @@ def traced_with_floats(
 
 def density(
     model: Model, parts: Sequence[Part], trees: Mapping[str, Tree], data: Shapes
-) -> tuple[Density, list[np.ndarray]]:
+) -> tuple[Density, list[np.ndarray], AsTraced | None]:
     """The log-density's kernel, and the constants to call it with.
 
     A function is traced at every fit, since a global variable that it reads may have changed.
@@ -98,16 +116,21 @@ def density(
     """
     roles = tuple((part.name, part.is_constant, part.varies) for part in parts)
 
-    def make() -> tuple[Density, list[np.ndarray]]:
+    def make() -> tuple[Density, list[np.ndarray], AsTraced | None]:
         program, closed_over = trace_rule(model, one_number(model, data), parts, trees, data)
         key = fingerprint(program), tuple(data), roles
-        return remembered(key, lambda: _density(model, program, parts, list(data))), closed_over
+        traced = None if model.self_contained else AsTraced(model, parts, trees, data, numbers_in(program, closed_over))
+        return remembered(key, lambda: _density(model, program, parts, list(data))), closed_over, traced
 
     if model.self_contained:
-        found, closed_over = remembered((model, roles, *(part.space for part in parts), *data.items()), make)
+        found, closed_over, traced = remembered((model, roles, *(part.space for part in parts), *data.items()), make)
     else:
-        found, closed_over = make()
-    return found, [*(part.pinned for part in parts if part.pinned is not None and part.is_constant), *closed_over]
+        found, closed_over, traced = make()
+    return (
+        found,
+        [*(part.pinned for part in parts if part.pinned is not None and part.is_constant), *closed_over],
+        traced,
+    )
 
 
 def one_number(model: Model, data: Shapes) -> Rule:

@@ -15,6 +15,7 @@ from .._data.table import Table
 from .._model import Model, call
 from .._wording import listing, shown
 from .compiling import remembered
+from .density import AsTraced
 from .functions import PointFunction
 from .kernel import Kernel
 from .layout import Layout
@@ -64,6 +65,7 @@ class Problem:
     declared: tuple[Any, Any] = (None, None)  # the user's `params` and `fixed`
     made: tuple[Any, ...] = ()  # the methods, with their arguments, that led here from the problem as it was read
     label: Any = None  # within a joint likelihood
+    as_traced: AsTraced | None = None
 
     @functools.cached_property
     def pieces(self) -> Sequence[Piece]:

@@ -224,6 +224,14 @@ def _lifted(program: Program, places: Sequence[tuple[int, int]]) -> Program:
     return Program((*program.inputs, *inputs), tuple(equations), program.outputs)
 
 
+def numbers_in(program: Program, closed_over: Sequence[Any]) -> list[np.ndarray]:
+    """Those that the program reads besides its arguments, in the order of use, whether lifted or not."""
+    known = dict(zip(reversed(program.inputs), reversed(closed_over), strict=False))
+    atoms = [*(atom for each in _nested(program.equations) for atom in each.invars), *program.outputs]
+    found = (atom.val if is_literal(atom) else known.get(atom) for atom in atoms)
+    return [np.asarray(each) for each in found if each is not None and not isinstance(each, jax.core.Tracer)]
+
+
 def _refuse_narrow_floats(program: Program, name: str) -> None:
     for equation in _nested(program.equations):
         for atom in (*equation.invars, *equation.outvars):

@@ -16,9 +16,9 @@ import pandas as pd
 FORMAT, VERSION = "jaxmle", 1
 _HEADER = "header.json"
 _TEXTS: dict[str, Any] = {
-    "timestamp": (datetime.datetime | np.datetime64, lambda value: pd.Timestamp(value).isoformat(), pd.Timestamp),
+    "timestamp": (datetime.datetime | np.datetime64, lambda value: pd.Timestamp(value).isoformat(), pd.Timestamp),  # pyright: ignore
     "date": (datetime.date, datetime.date.isoformat, datetime.date.fromisoformat),
-    "duration": (datetime.timedelta | np.timedelta64, lambda value: pd.Timedelta(value).isoformat(), pd.Timedelta),
+    "duration": (datetime.timedelta | np.timedelta64, lambda value: pd.Timedelta(value).isoformat(), pd.Timedelta),  # pyright: ignore
 }
 
 

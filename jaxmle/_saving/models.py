@@ -169,6 +169,8 @@ def mismatch(model: Model, how: str) -> ValueError:
 def behaviour(problem: Problem, point: np.ndarray) -> dict[str, np.ndarray]:
     """What the model's functions give on made-up rows, at a point that is off the estimate."""
     model, layout, rows, found = problem.model, problem.layout, made_up_rows(problem), {}
+    if problem.as_traced is not None:
+        problem.as_traced.require_unchanged()
     point = np.nan_to_num(point).copy()
     for part in layout.term_parts:
         point[layout.coordinates[part]] = 0.3 + 0.1 * np.cos(np.arange(part.size))
