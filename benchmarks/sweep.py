@@ -122,7 +122,7 @@ def estimator(options, size):
     from jaxmle.sklearn import MLEClassifier
 
     target = Target(1, lambda: peers.scikit_learn("LogisticRegression", C=np.inf))
-    return Workload(data_of(options, size), lambda y, X: MLEClassifier().fit(X, y).result_, [target])
+    return Workload(data_of(options, size), lambda y, X: MLEClassifier().fit(X[:, 1:], y).result_, [target])
 
 
 def command(options, size):

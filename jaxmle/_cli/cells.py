@@ -35,7 +35,8 @@ _GROUPED_BY_DOTS = r"-?[1-9]\d{0,2}\.\d{3}"
 
 def cleaned(column: str) -> str:
     """In SQL: without outer spaces, with each accent as one character, and null if that leaves nothing."""
-    return f"""nullif(trim(nfc_normalize(translate("{column}", chr(160) || chr(8239), '  ')), {_SPACES}), '')"""
+    slow = f"""nullif(trim(nfc_normalize(translate("{column}", chr(160) || chr(8239), '  ')), {_SPACES}), '')"""
+    return f"""case when regexp_full_match("{column}", '[!-~]+') then "{column}" else {slow} end"""
 
 
 def _literal(text: str) -> str:
