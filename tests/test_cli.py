@@ -173,7 +173,7 @@ def test_an_ambiguous_column_is_named_with_the_cause(table, cells, cause):
 
 def test_rows_are_never_lost_unnoticed(table):
     for text, cause in [
-        ("y,x\n1,2\n3\n4,5\n2,2\n", "rows differ in length"),
+        ("y,x\n1,2\n3\n4,5\n2,2\n", "as many cells as the header"),
         ("k,y,x\na,1,2\nb,3,1\nTotal,4,3\n", "'Total'"),
         ("k,y,x\n" + "a,1,2\nb,3,1\n" * 3 + ",12,9\n", "the sum of `y`"),
     ]:

@@ -36,7 +36,7 @@ def table(frame):
 @pytest.mark.parametrize(
     "formula",
     [
-        "height ~ group * t + C(year)",
+        "height ~ group * x + C(year)",
         "scale(height) ~ center(x) + scale(np.log(z), ddof=0) + poly(center(wait), 3) + C(x > 0)",
         "height ~ bs(x, df=6) + cr(tied, df=4, constraints='center') + C(group, Sum)",
     ],
@@ -220,3 +220,13 @@ def test_faults_that_no_single_partition_shows(wide_table):
         jaxmle.fit("normal", rows, "y ~ I(x * (year + 1) / (year + 1).max())")
     with pytest.raises(ValueError, match="2,000 labels for"):
         jaxmle.fit("normal", rows[rows.x > 0], "y ~ x", freq_weights="c").table(cluster=rows.c)
+
+
+def test_a_timestamp_is_an_ordinary_predictor(table):
+    formula = "height ~ group * t + C(year)"
+    remote, local = (jaxmle.fit("normal", each, formula) for each in (split(table), table))
+    assert remote.converged
+    assert_allclose(remote.table(), local.table(), rtol=1e-6, atol=1e-9)
+    # Each row's predictor carries the rounding of t, so the reference is the fit with its offset taken off exactly.
+    exact = jaxmle.fit("normal", table.assign(t=table.t - 1.7e9), formula)
+    assert abs(remote.loglik - exact.loglik) < np.spacing(1.7e9) / table.t.std() * len(table) ** 0.5
