@@ -115,3 +115,18 @@ def test_a_fit_does_not_predict_with_a_variable_that_has_changed():
     np.testing.assert_allclose(fits[1.0][0].predict(kind="rate"), 1 / 3)
     for k in fits:
         np.testing.assert_allclose(fits[k][0].predict(), 3.0)
+
+
+def test_nor_does_a_grouped_fit(frame):
+    k = 1.0
+
+    @jaxmle.model(mu=jaxmle.real(), sigma=jaxmle.positive(), mean=lambda mu: k * mu)
+    def scaled(y, mu, sigma):
+        return jax.scipy.stats.norm.logpdf(y, k * mu, sigma)
+
+    rows = frame.assign(town=frame.index % 20, y=frame.height + frame.index % 20 % 3)
+    fit = jaxmle.fit(jaxmle.random_intercept(scaled, "town"), rows, "y ~ x")
+    assert fit.predict().mean() == pytest.approx(rows.y.mean(), abs=0.05)
+    k = 3.0
+    with pytest.raises(ValueError, match="changed since this fit"):
+        fit.predict()

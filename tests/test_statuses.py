@@ -237,8 +237,8 @@ def test_thousands_of_levels_by_mistake_are_refused(column, formula, message):
 
 
 def test_too_many_parameters_are_refused_at_once():
-    with pytest.raises(ValueError, match="the limit is 10,000"):
-        jaxmle.fit(lambda p: -jnp.sum(p["w"] ** 2), params={"w": np.zeros(1_000_000)})
+    with pytest.raises(ValueError, match="the limit is 10,000,000"):
+        jaxmle.fit(lambda p: -jnp.sum(p["w"] ** 2), params={"w": np.zeros(10_000_001)})
 
 
 @pytest.mark.parametrize(("seed", "rows"), [(11, 200), (0, 200), (1, 200), (2, 20_000)])

@@ -1,6 +1,7 @@
 """A model's functions, traced for one row in the coordinates that the solver moves."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -26,17 +27,15 @@ class Density(NamedTuple):
 class AsTraced(NamedTuple):
     """The numbers that a log-density read when it was bound. Its rules are traced later, and must not read others."""
 
-    model: Model
-    parts: Sequence[Part]
-    trees: Mapping[str, Tree]
-    data: Shapes
+    name: str
+    trace_again: Callable[[], tuple[Program, list[Any]]]
     numbers: Sequence[np.ndarray]
 
     def require_unchanged(self) -> None:
-        now = numbers_in(*trace_rule(self.model, one_number(self.model, self.data), self.parts, self.trees, self.data))
+        now = numbers_in(*self.trace_again())
         if [each.tobytes() for each in now] != [each.tobytes() for each in self.numbers]:
             raise ValueError(
-                f"`{self.model.name}` reads a variable that has changed since this fit. Set it back, or make it an "
+                f"`{self.name}` reads a variable that has changed since this fit. Set it back, or make it an "
                 "argument and give its value with `fixed=`, so that each fit keeps its own."
             )
 
@@ -117,9 +116,10 @@ def density(
     roles = tuple((part.name, part.is_constant, part.varies) for part in parts)
 
     def make() -> tuple[Density, list[np.ndarray], AsTraced | None]:
-        program, closed_over = trace_rule(model, one_number(model, data), parts, trees, data)
+        tracing = functools.partial(trace_rule, model, one_number(model, data), parts, trees, data)
+        program, closed_over = tracing()
         key = fingerprint(program), tuple(data), roles
-        traced = None if model.self_contained else AsTraced(model, parts, trees, data, numbers_in(program, closed_over))
+        traced = None if model.self_contained else AsTraced(model.name, tracing, numbers_in(program, closed_over))
         return remembered(key, lambda: _density(model, program, parts, list(data))), closed_over, traced
 
     if model.self_contained:

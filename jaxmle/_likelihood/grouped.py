@@ -14,11 +14,11 @@ from .._data.rows import Recipe, Rows
 from .._model import Model, Rule
 from .._wording import listing
 from .compiling import in_blocks, remembered
-from .density import Shapes, arguments_of, one_number, result_of, row_shapes, traced_with_floats
+from .density import AsTraced, Shapes, arguments_of, one_number, result_of, row_shapes, traced_with_floats
 from .kernel import Kernel
 from .layout import Layout
 from .problem import Piece, Problem
-from .program import Program, fingerprint
+from .program import Program, fingerprint, numbers_in
 
 _WEIGHTS = "row weights"  # 0 in the padding
 _ROWS_AT_ONCE = 8192
@@ -141,6 +141,8 @@ class GroupedProblem(Problem):
 
     def evaluate(self, rule: Rule, point: np.ndarray, by_row: bool, keys: np.ndarray | None = None) -> np.ndarray:
         """A rule's values for each group, or `by_row`, at a point in the solver's units. `keys` go by group."""
+        if self.as_traced is not None:
+            self.as_traced.require_unchanged()
         found: Any = None
         for bucket, _, groups in self.pieces:
             assert isinstance(bucket, Bucket)
@@ -226,9 +228,14 @@ def bind_groups(model: Model, recipe: Recipe, rows: Rows, shapes: Shapes, layout
         one_row[f"design {term}"] = jax.ShapeDtypeStruct((layout.terms[term].width,), float)
         one_row |= {f"offset {term}": one_row[_WEIGHTS]} if part.name in rows.offsets else {}
 
+    first: list[AsTraced] = []
+
     def make(data: Shapes) -> tuple[Kernel, list[Any]]:
         own = {name: data[name] for name in shapes}
-        program, closed_over = _traced(model, one_number(model, own), layout, data)
+        tracing = functools.partial(_traced, model, one_number(model, own), layout, data)
+        program, closed_over = tracing()
+        if not (model.self_contained or first):
+            first.append(AsTraced(model.name, tracing, numbers_in(program, closed_over)))
         inputs, end = program.inputs, len(data) + len(layout.coordinates)
         groups = dict(zip(data, inputs, strict=False)), [], inputs[len(data) : end], inputs[end:]
         return remembered((fingerprint(program), tuple(data), end), lambda: Kernel(program, *groups)), closed_over
@@ -242,4 +249,6 @@ def bind_groups(model: Model, recipe: Recipe, rows: Rows, shapes: Shapes, layout
     sizes = np.bincount(rows.groups)
     kernel = kernel_for(int(lengths_of(model, sizes[sizes > 0]).max()))[0]
     constants = [part.pinned for part in layout.parts if part.is_constant]
-    return GroupedProblem(model, recipe, rows, layout, kernel, constants, [], kernel_for=kernel_for)
+    return GroupedProblem(
+        model, recipe, rows, layout, kernel, constants, [], as_traced=next(iter(first), None), kernel_for=kernel_for
+    )
