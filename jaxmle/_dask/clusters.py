@@ -12,7 +12,7 @@ from .._data.table import Table, is_dask
 from .._execution.row_scores import RowScores
 from .._inference.covariances import cluster_sums
 from .._likelihood.problem import Problem
-from .._wording import choices, listing
+from .._wording import listing
 from .partitions import Columns
 from .tasks import added, on_each, opaque, task
 from .workers import applied
@@ -66,10 +66,8 @@ def products(problem: Any, cluster: Any, free: np.ndarray, mean: Any) -> tuple[n
     given, columns = list(cluster) if isinstance(cluster, list | tuple) else [cluster], problem.columns
     if not (0 < len(given) <= 2 and all(isinstance(each, str) or is_dask(each) for each in given)):
         raise ValueError("On Dask, `cluster` is one or two column names, or Dask series.")
-    known = [*columns.others, *(() if columns.frame is None else columns.frame.columns)]
+    columns.require([each for each in given if isinstance(each, str)])
     names = [each if isinstance(each, str) else f"cluster {at}" for at, each in enumerate(given)]
-    for name in (each for each in given if isinstance(each, str) and each not in known):
-        raise ValueError(f"There is no column {listing([name])}. " + choices(name, known, "columns"))
     extra = {name: each for name, each in zip(names, given, strict=True) if is_dask(each)}
     labels = Columns(columns.frame, {**columns.others, **extra}).parts(names)
     if len(labels) != len(problem.parts):

@@ -19,7 +19,7 @@ from .._execution.kept import KeptBatch, kept_batch
 from .._execution.outcomes import Outcomes
 from .._execution.reading import Job
 from .._inference.covariances import Errors
-from .._wording import choices, listing
+from .._wording import listing
 from .partitions import Columns, columns_and_roles, declared_order, flat_names, is_categorical, repeatable, table_of
 from .settling import settle
 from .tasks import compute, on_each, opaque, task
@@ -102,7 +102,7 @@ class RemoteBatch(KeptBatch):
         self, first: KeptBatch, outcomes: Outcomes, parts: Parts, fit: Any, places: Sequence[np.ndarray]
     ) -> None:
         super().__init__(first.problem, outcomes, first.is_stacked)
-        self._parts, self._fit, self._places = parts, opaque(fit), places
+        self._parts, self._fit, self._places = parts, fit, places
 
     def _each(
         self, question: Callable[[Batch], Sequence[np.ndarray]], fills: Sequence[Any], also: Sequence[str] = ()
@@ -150,8 +150,7 @@ def _grouped(job: Job, data: Any, by: Any) -> tuple[Parts, Any]:
     recipe, _ = settle(job.model, columns, roles, job.options, _excused)
 
     def parts(also: Sequence[str]) -> list[Any]:
-        for name in (name for name in also if name not in data.columns):
-            raise ValueError(f"There is no column {listing([name])}. " + choices(name, list(data.columns), "columns"))
+        columns.require(also)
         frame = data[flat_names([*roles.variables, *by, *also])]
         frame = frame.map_partitions(_numbered, by, job.options.missing, meta=_numbered(frame._meta, by, "drop"))
         with repeatable():
@@ -217,7 +216,7 @@ def fit_many_remote(job: Job, data: Any, by: Any, shared: Any) -> tuple[RemoteBa
         else first.problem.recipe.dropped,
     )
     first.problem = first.problem.replace(model=job.model, recipe=recipe, facts=None)
-    return RemoteBatch(first, outcomes, parts, fit, places), keys
+    return RemoteBatch(first, outcomes, parts, fit_key, places), keys
 
 
 def _categories(part: Mapping[Any, Any], name: Any) -> pd.Index:

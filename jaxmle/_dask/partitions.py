@@ -16,7 +16,7 @@ from dask.utils import get_default_shuffle_method
 from .._data.roles import DataOptions, Roles, assign_roles
 from .._data.table import Table, is_dask
 from .._model import Model
-from .._wording import listing
+from .._wording import choices, listing
 from .tasks import task
 
 
@@ -63,6 +63,11 @@ class Columns:
 
     def __getitem__(self, name: Any) -> Any:
         return self.others[name] if not isinstance(name, list) and name in self.others else self.frame[name]
+
+    def require(self, names: Collection[Any]) -> None:
+        known = [*self.others, *(() if self.frame is None else self.frame.columns)]
+        for name in (name for name in names if name not in known):
+            raise ValueError(f"There is no column {listing([name])}. " + choices(name, known, "columns"))
 
     def aligned(self) -> dict[Any, Any]:
         arrays: list[Any] = [each for each in self.others.values() if isinstance(each, da.Array)]
