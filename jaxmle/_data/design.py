@@ -137,9 +137,9 @@ def spread(count: int, size: int) -> np.ndarray:
     """`size` of `count` rows, spread evenly yet out of step with any period in their order."""
     if size >= count:
         return np.arange(count)
-    steps = np.arange(size)
+    turns = np.arange(size) ** 2 * 0.6180339887498949
     edges = np.arange(size + 1) * count // size
-    return edges[:-1] + (steps * steps * 0.6180339887498949 % 1 * np.diff(edges)).astype(np.intp)
+    return edges[:-1] + ((turns - np.floor(turns)) * (edges[1:] - edges[:-1])).astype(np.intp)
 
 
 def _unit_diagonal(gram: np.ndarray, loose: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 
 from .._wording import listing
 from .faults import Fault, non_finite, refuse
@@ -135,9 +136,11 @@ class Groups:
 def arrange(positions: np.ndarray | None, places: np.ndarray, count: int, faults: list[Fault]) -> Groups:
     """`positions` are those of the rows in use."""
     used = places if positions is None else places[positions]
-    # NumPy sorts 16-bit keys by radix, several times faster.
-    order = np.argsort(used.astype(np.int16, copy=False) if count < 1 << 15 else used, kind="stable")
-    edges = np.searchsorted(used, np.arange(-1, count, dtype=used.dtype), side="right", sorter=order)
+    # Transposing a sparse matrix is a counting sort, more than twice as fast as `argsort`.
+    rows = np.arange(len(used) + 1, dtype=np.int32 if max(len(used), count) < 2**31 - 1 else np.int64)
+    marks = np.ones(len(used), bool), np.add(used, 1, dtype=rows.dtype), rows
+    by_group = scipy.sparse.csr_array(marks, (len(used), count + 1)).tocsc()
+    order, edges = by_group.indices, by_group.indptr[1:].astype(np.intp)
     starts, sizes = edges[:-1], np.diff(edges)
     for fault in faults:
         sizes[[each for each in np.unique(places[fault.rows]) if each >= 0]] = 0

@@ -1,5 +1,6 @@
 """A design with mostly empty columns, such as the indicators of many levels."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -36,6 +37,15 @@ class SparseDesign(Design):
     @property
     def cost(self) -> int:
         return self.matrix.shape[1] + 2 * self.sparse.nnz // self.sparse.shape[0]
+
+    @functools.cached_property
+    def _entry_rows(self) -> np.ndarray:
+        return np.repeat(np.arange(self.sparse.shape[0]), np.diff(self.sparse.indptr))
+
+    @functools.cached_property
+    def _has_lone_entries(self) -> bool:
+        """At most one in a row, as with a single factor."""
+        return np.diff(self.sparse.indptr).max(initial=0) <= 1
 
     def _in_place(self, full: np.ndarray, rest: np.ndarray) -> np.ndarray:
         joined = np.empty((len(full), self.width))
@@ -82,12 +92,11 @@ class SparseDesign(Design):
 
     def gram(self, weights: np.ndarray, other: Design) -> np.ndarray:
         rest, full = self.sparse, self._full
-        scaled = scipy.sparse.csr_array(
-            (rest.data * np.repeat(weights, np.diff(rest.indptr)), rest.indices, rest.indptr), rest.shape
-        ).T
+        entries = rest.data * weights.take(self._entry_rows)
+        scaled = scipy.sparse.csr_array((entries, rest.indices, rest.indptr), rest.shape).T
 
         def against(dense: Design) -> np.ndarray:
-            sums = [scaled @ np.ones((len(weights), 1))] * dense.intercept
+            sums = [scaled @ np.ones((len(weights), 1))] if dense.intercept else []
             return self._in_place(
                 full.gram(weights, full if dense.matrix is self.matrix else dense).T,
                 np.hstack([*sums, scaled @ dense.matrix]).T,
@@ -100,8 +109,12 @@ class SparseDesign(Design):
         gram[np.ix_(self.places[: full.width], other.places[start:])] = (
             border.T if other is self else other.gram(weights, full).T
         )[:, other.places[start:]]
-        corner = (scaled.tocsr() @ other.sparse).tocoo()
-        gram[self.places[full.width :][corner.row], other.places[start:][corner.col]] = corner.data
+        own = self.places[full.width :]
+        if other is self and self._has_lone_entries:
+            gram[own, own] = np.bincount(rest.indices, entries * rest.data, len(own))
+        else:
+            corner = (scaled.tocsr() @ other.sparse).tocoo()
+            gram[own[corner.row], other.places[start:][corner.col]] = corner.data
         return gram
 
     def level(self) -> np.ndarray:

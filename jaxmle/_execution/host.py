@@ -16,7 +16,7 @@ from .._likelihood.sums import Block, block_sums, linear_predictors
 from .._threads import CORES, add_up, for_each
 
 LARGE = 32_768  # rows; below this, one small kernel does everything, so that little is compiled
-_SMALL_BLOCK, LARGE_BLOCK = 1024, 16_384
+_SMALL_BLOCK, _WIDE_BLOCK, LARGE_BLOCK = 1024, 4096, 16_384
 _SPAN_NUMBERS = 1 << 20  # of the designs, so that the second read of a span comes from cache
 
 
@@ -35,11 +35,12 @@ class HostSums:
         self.problem, self._kernel = problem, problem.kernel
         count, data = problem.rows.count, problem.rows.data
         self.large, self._lean = count >= LARGE if large is None else large, problem.layout.is_large
-        most = problem.block_limit or (LARGE_BLOCK if self.large else _SMALL_BLOCK)
-        self._size = self._kernel.block_rows(most, not self._lean) if data else 1
-        self.set_constants(problem.constants)
         whole = problem.block()
         width = sum(design.cost for design in whole.designs)
+        large_block = LARGE_BLOCK if width * LARGE_BLOCK <= _SPAN_NUMBERS else _WIDE_BLOCK
+        most = problem.block_limit or (large_block if self.large else _SMALL_BLOCK)
+        self._size = self._kernel.block_rows(most, not self._lean) if data else 1
+        self.set_constants(problem.constants)
         spans = -(-count * (width + 1) // max(_SPAN_NUMBERS, 4 * problem.layout.size**2))
         threaded = self.large or (problem.block_limit is not None and count > self._size)
         spans = -(-spans // CORES) * CORES if threaded else spans

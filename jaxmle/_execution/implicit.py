@@ -12,7 +12,7 @@ from .._data.traced import is_traced
 from .._likelihood.compiling import remembered
 from .._likelihood.functions import PointFunction
 from .._likelihood.problem import FIRTH, Problem
-from .._likelihood.sums import misindexed_in
+from .._likelihood.sums import TracedDesign, misindexed_in
 from .._solver.algebra import TRACED
 from .._solver.descent import descend_fully
 from .._solver.glance import finished_without_hessian, first_status, solved_by_products, status_of
@@ -102,7 +102,8 @@ def _whitening(plan: _Plan, inputs: Inputs) -> tuple[Inputs, Any]:
     """Designs with orthonormal columns, and the transform back. Collinear columns stay so."""
     layout, designs, blocks = plan.problem.layout, [], []
     for at, (columns, term) in enumerate(zip(inputs.block.designs, layout.terms, strict=True)):
-        gram, loose = jax.lax.stop_gradient(columns @ columns.T) / columns.shape[1], plan.problem.loose_columns(at)
+        design, loose = TracedDesign(jax.lax.stop_gradient(columns)), plan.problem.loose_columns(at)
+        gram = design.gram(jnp.full(columns.shape[1], 1 / columns.shape[1]), design)
         used = loose & (jnp.diagonal(gram) > 0)
         gram = jnp.where(used & used[:, None], gram, np.eye(term.width))
         root = TRACED.inverse_root(gram, 1e-11 * used * jnp.diagonal(gram))

@@ -226,12 +226,13 @@ class Kernel:
             a, b = self._along_each(of, eta, shared)
             value, slopes = total(eta, shared), (a * weights, b @ weights)
             second = a[:, None] * slopes[0], b[:, None] * slopes[0], (b * weights) @ b.T
-        else:
-            value, slopes = first(eta, shared)
-            second = ()
-        if order == "hessian":
-            (eta_eta, _), (shared_eta, shared_shared) = self._along_each(lambda *at: first(*at)[1], eta, shared)
+        elif order == "hessian":
+            # One evaluation serves every order. XLA does not see that two would be the same.
+            (value, slopes), change = jax.linearize(first, eta, shared)
+            (eta_eta, _), (shared_eta, shared_shared) = self._along_each(lambda *way: change(*way)[1], eta, shared)
             second = eta_eta, shared_eta, shared_shared
+        else:
+            (value, slopes), second = first(eta, shared), ()
         return Derivatives(*(each if each.size else None for each in (value, *slopes, *second)))
 
     def _along_each(self, function: Callable[..., Any], eta: Any, shared: Any) -> tuple[Any, Any]:

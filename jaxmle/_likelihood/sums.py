@@ -4,12 +4,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from .kernel import Derivatives, Kernel, Order
 
 _MOST_PAIRS = 1 << 21
+_FEW = 7  # columns
+_CHUNK = 1024  # rows
 
 
 class Term(NamedTuple):
@@ -38,19 +41,39 @@ class TracedDesign:
     def times(self, coefficients: Any) -> Any:
         if len(self.columns) > 16:
             return coefficients @ self.columns
-        return sum(coefficients[:, j, None] * column for j, column in enumerate(self.columns))
+        eta = sum(coefficients[:, j, None] * column for j, column in enumerate(self.columns))
+        return jax.lax.optimization_barrier(eta)  # or XLA computes it again for each use
 
     def weigh(self, weights: Any) -> Any:
         return weights @ self.columns.T
 
     def gram(self, weights: Any, other: "TracedDesign") -> Any:
-        if not (self.common and other.common and self.columns.size * len(other.columns) <= _MOST_PAIRS):
-            return (self.columns * weights) @ other.columns.T
-        # The columns' products are the same for all fits, so one matrix product serves them all.
-        pairs = np.indices((len(self.columns), len(other.columns)))
-        pairs = np.sort(pairs, axis=0) if other is self else pairs
-        (left, right), places = np.unique(pairs.reshape(2, -1), axis=1, return_inverse=True)
-        return (weights @ (self.columns[left] * other.columns[right]).T)[places.reshape(pairs.shape[1:])]
+        shape = len(self.columns), len(other.columns)
+        if self.columns.size * shape[1] > _MOST_PAIRS or not (max(shape) <= _FEW or (self.common and other.common)):
+            arrays = self.columns, weights, other.columns
+            if len(weights) < 8 * _CHUNK:
+                return _product(*arrays)
+            return jax.lax.platform_dependent(*arrays, cpu=_product_in_chunks, default=_product)
+        # The columns' products are the same at every step, and perhaps for all fits. Tiny matrix products are slow.
+        if other is not self:
+            return ((self.columns[:, None] * other.columns).reshape(-1, len(weights)) @ weights).reshape(shape)
+        products = jnp.concatenate([self.columns[: at + 1] * column for at, column in enumerate(self.columns)])
+        low, high = np.sort(np.indices(shape), axis=0)
+        return (products @ weights)[high * (high + 1) // 2 + low]
+
+
+def _product(left: Any, weights: Any, right: Any) -> Any:
+    return (left * weights) @ right.T
+
+
+def _product_in_chunks(*arrays: Any) -> Any:
+    """They stay in cache, which makes it up to four times faster."""
+    chunks = arrays[0].shape[-1] // _CHUNK
+
+    def add(at: Any, total: Any) -> Any:
+        return total + _product(*(jax.lax.dynamic_slice_in_dim(each, at * _CHUNK, _CHUNK, -1) for each in arrays))
+
+    return jax.lax.fori_loop(0, chunks, add, _product(*(each[..., chunks * _CHUNK :] for each in arrays)))
 
 
 class SparseRows(NamedTuple):

@@ -39,10 +39,9 @@ class Fit(Predicting, Profiling, Derived, Frozen):
     def __init__(self, fitted: Fitted, nobs: float | None = None) -> None:
         self._fitted, self._problem, self._layout, self._nobs = fitted, fitted.problem, fitted.layout, nobs
         self._solved, self._verdict, self._estimates = fitted.solved, fitted.solved.verdict, fitted.estimates
-        self._errors = np.full(len(fitted.spread), np.nan)
-        self._errors[self._layout.free_entries] = np.linalg.norm(
-            fitted.entry_root(Errors())[self._layout.free_entries], axis=1
-        )
+        root, free = fitted.entry_root(Errors()), self._layout.free_entries
+        self._errors = np.full(len(root), np.nan)
+        self._errors[free] = np.sqrt(np.vecdot(root, root))[free]
 
     @property
     def model(self) -> Model:
