@@ -72,7 +72,7 @@ def solve_pack(
     """
     layout, slots = problem.layout, len(given)
     tiles, before = Tiles(problem, pack, common, shared, slots), Saved.of(saved, len(layout.free))
-    sound = (tiles.sound | (pack.owner is not None)) & (tiles.rows > 0) & (jnp.arange(slots) < counts[0])
+    sound = tiles.sound & (jnp.arange(slots) < counts[0])
     start = jnp.where(before.resumed, before.start, tiles.start(given))
     sound &= before.resumed | ~tiles.misindexed(start)
     state = before.state._replace(

@@ -143,18 +143,20 @@ class Grouped:
             places = np.flatnonzero(lengths == length)
             places = places[np.argsort(-sizes[places], kind="stable")]
             least = 1 if whole else {1: 64, 32: 16}.get(length, 128)
-            slots = max(_slots(pack_rows // length, int(sizes[places].sum()) // length + len(places)), least)
+            tiles = max(_slots(pack_rows // length, int(sizes[places].sum()) // length + len(places)), least)
+            # A fit has at least three of the longer tiles, and a slot costs its Newton step even if it is empty.
+            shape = tiles if whole or length <= 32 else tiles // 3, tiles, length, whole
             edges, large, small = np.cumsum([0, *-(-sizes[places] // length)]), 0, len(places)
             while large < small:  # the largest groups that are left, topped up with the smallest
-                end = min(int(np.searchsorted(edges, edges[large] + slots, side="right")) - 1, small)
-                room = slots - (edges[end] - edges[large])
+                end = min(int(np.searchsorted(edges, edges[large] + tiles, side="right")) - 1, small)
+                room = tiles - (edges[end] - edges[large])
                 start = max(int(np.searchsorted(edges, edges[small] - room)), end)
-                packs.append((np.concatenate([places[large:end], places[start:small]]), (slots, length, whole)))
+                packs.append((np.concatenate([places[large:end], places[start:small]]), shape))
                 large, small = end, start
         return packs[::-1]
 
-    def pack(self, fits: np.ndarray, shape: tuple[int, int, bool]) -> Pack:
-        slots, length, whole = shape
+    def pack(self, fits: np.ndarray, shape: tuple[int, int, int, bool]) -> Pack:
+        slots, room, length, whole = shape
         sizes = self.groups.sizes[fits]
         tiles = np.maximum(-(-sizes // length), 1)
         owner = np.repeat(np.arange(len(fits)), tiles)
@@ -163,7 +165,7 @@ class Grouped:
         within = first[:, None] + np.arange(length)
         within[np.cumsum(tiles) - 1] %= np.maximum(sizes, 1)[:, None]
         index = self.groups.order.take(self.groups.starts[fits][owner, None] + within, mode="clip")
-        spare = (0, slots - len(owner))
+        spare = (0, room - len(owner))
         index = np.pad(index, (spare, (0, 0)), "edge")
         lengths = np.pad(np.minimum(sizes[owner] - first, length), spare)
         arrays = jax.tree.map(lambda each: _gather(each, index), self._arrays)

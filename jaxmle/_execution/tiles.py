@@ -38,11 +38,11 @@ class Tiles:
         self._problem, self._owner, self._shared, self._slots = problem, pack.owner, shared, slots
         axes = jax.tree.map(lambda is_common: None if is_common else 0, common)
         arrays = pack.arrays._replace(data=prepared(problem.model, pack.arrays.data))
-        lengths = pack.lengths
+        lengths, self._count = pack.lengths, slots if pack.owner is None else len(pack.owner)
         # Groups were checked as a table. Stacks are checked here, where their rows are in cache anyway.
         checks = functools.partial(self._screened, drops=problem.recipe.missing == "drop", checked=lengths is not None)
         weighted = arrays.frequencies is not None or arrays.sampling is not None or problem.recipe.missing == "drop"
-        patched, used, self.sound = jax.vmap(checks, (axes, 0), axis_size=slots)(arrays, lengths)
+        patched, used, sound = jax.vmap(checks, (axes, 0), axis_size=self._count)(arrays, lengths)
         self._stand_in = weighted and lengths is None
         if self._stand_in:
             # Common designs stay common, unless rows that they lack must be replaced.
@@ -53,13 +53,14 @@ class Tiles:
         frequencies = used * (1.0 if arrays.frequencies is None else arrays.frequencies)
         self._sampling = 1.0 if arrays.sampling is None else arrays.sampling
         self.rows, self.nobs = self.by_fit(used.sum(axis=1)), self.by_fit(frequencies.sum(axis=1))
+        self.sound = (sound if lengths is None else True) & (self.rows > 0)
         self.weight = self.by_fit((frequencies * self._sampling).sum(axis=1))
         self._data, self._data_axes = arrays.data, axes.data
 
         data, data_axes, self._kernel = dict(arrays.data), dict(axes.data), problem.kernel
         if self._kernel.hoisted and problem.penalty != FIRTH:
             compute, self._kernel = self._kernel.hoisted
-            terms = jax.vmap(compute, (data_axes, None), axis_size=slots)(data, shared.constants)
+            terms = jax.vmap(compute, (data_axes, None), axis_size=self._count)(data, shared.constants)
             data, data_axes = data | terms, data_axes | dict.fromkeys(terms, 0)
 
         def block(data: Any, arrays: Arrays, weights: Any) -> Block:
@@ -161,7 +162,7 @@ class Tiles:
         def guess(data: Any, offsets: Any) -> Any:
             return guessed_starts(model, layout, data, offsets, shared.levels, jnp)[shared.guess]
 
-        guesses = jax.vmap(guess, (self._data_axes, self.axes.offsets), axis_size=self._slots)(
+        guesses = jax.vmap(guess, (self._data_axes, self.axes.offsets), axis_size=self._count)(
             self._data, self.block.offsets
         )
         known = jnp.isfinite(guesses)
