@@ -56,7 +56,7 @@ def negative_binomial_peers():
 
 
 def multinomial_peers():
-    scikit_learn = peers.scikit_learn("LogisticRegression", predictors=3, C=np.inf)
+    scikit_learn = peers.scikit_learn("LogisticRegression", predictors=3, alpha=0)
     return [*scikit_learn, *discrete("MNLogit", lambda values: values.T.ravel(), predictors=3)]
 
 

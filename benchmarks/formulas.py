@@ -1,5 +1,6 @@
 """Fits of data frames by formula."""
 
+import compileall
 import json
 import subprocess
 import sys
@@ -85,7 +86,13 @@ def new_process(script, csv, *arguments):
     return np.array(json.loads(printed.splitlines()[-1]))
 
 
+def compile_bytecode():
+    """As pip does for every package but an editable one."""
+    compileall.compile_dir(jaxmle.__path__[0], quiet=2)
+
+
 def cold(options):
+    compile_bytecode()
     csv = arranged(options, logistic_frame(options.rng(), options.scaled(1_000), 3)).to_csv(index=False)
     peer = Peer("statsmodels", lambda tol, csv: new_process(COLD_STATSMODELS, csv, tol))
     target = Target(0.8, lambda: [peer])

@@ -3,7 +3,6 @@
 from functools import partial
 
 import jax
-import numpy as np
 
 import jaxmle
 
@@ -23,7 +22,7 @@ def statsmodels_peer():
 
 
 def package_peers():
-    return [*peers.scikit_learn("LogisticRegression", C=np.inf), statsmodels_peer(), peers.glum("binomial")]
+    return [*peers.scikit_learn("LogisticRegression", alpha=0), statsmodels_peer(), peers.glum("binomial")]
 
 
 def optax_peers(device=None):

@@ -16,7 +16,8 @@ from scipy.special import expit
 import jaxmle
 
 from . import formulas, logistic, peers
-from .simulate import coins, design
+from .many import fit_logistic
+from .simulate import coins, design, logistic_data
 from .workload import Peer, Target, Workload, flat_answer
 
 SIZES = {"small": (3_073, 7), "large": (311_297, 14)}  # each is one row more than some whole blocks
@@ -59,7 +60,7 @@ def weights(options, size):
 
         def scikit(tol, y, X, w):
             return (
-                LogisticRegression(C=np.inf, solver="newton-cholesky", tol=tol, fit_intercept=False)
+                LogisticRegression(alpha=0, solver="newton-cholesky", tol=tol, fit_intercept=False)
                 .fit(X, y, w)
                 .coef_[0]
             )
@@ -121,11 +122,19 @@ def solve(options, size):
 def estimator(options, size):
     from jaxmle.sklearn import MLEClassifier
 
-    target = Target(1, lambda: peers.scikit_learn("LogisticRegression", C=np.inf))
+    target = Target(1, lambda: peers.scikit_learn("LogisticRegression", alpha=0))
     return Workload(data_of(options, size), lambda y, X: MLEClassifier().fit(X[:, 1:], y).result_, [target])
 
 
+def many(options, size):
+    shape = {"small": (37, 83, 3), "large": (1_201, 1_025, 9)}[size]
+    peer = peers.looped(logistic.statsmodels_peer(), ("y", "X"), 300)
+    target = Target(1, lambda: [peer, *logistic.optax_peers()])
+    return Workload(logistic_data(options, *shape), fit_logistic, [target])
+
+
 def command(options, size):
+    formulas.compile_bytecode()
     (table, formula), folder = table_of(options, size), tempfile.TemporaryDirectory()
     table.to_csv(path := Path(folder.name, "data.csv"), index=False)
     script = formulas.COLD_STATSMODELS.replace(formulas.FORMULA, formula).replace("sys.stdin", repr(str(path)))
@@ -148,6 +157,7 @@ ROWS = {
     "pandas": partial(frame, pd.DataFrame),
     "polars": partial(frame, on_polars),
     "dask": partial(frame, on_dask),
+    "fit_many": many,
     "solve": solve,
     "scikit-learn": estimator,
     "command": command,

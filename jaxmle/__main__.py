@@ -1,5 +1,5 @@
 """`python -m jaxmle`."""
 
-from ._cli.commands import app
+from ._cli.commands import main
 
-app(prog_name="jaxmle")
+main()

@@ -70,7 +70,11 @@ class _Estimator(BaseEstimator):
         driven = (
             [self.driven] if isinstance(self.driven, str) else self.driven or ([] if others else list(model.spaces)[:1])
         )
-        return dict.fromkeys(others, X), dict.fromkeys(driven, _with_ones(X) if self._adds_ones else X)
+        design = _with_ones(X) if self._adds_ones else X
+        if hasattr(self, "feature_names_in_") and not scipy.sparse.issparse(design):
+            names = ["Intercept"] * self._adds_ones + list(self.feature_names_in_)  # pyright: ignore
+            design = pd.DataFrame(design, columns=pd.Index(names), copy=False)
+        return dict.fromkeys(others, X), dict.fromkeys(driven, design)
 
     def _fit(self, model: Model, X: Any, y: Any, weights: Any) -> None:
         if not self.alpha >= 0:
@@ -78,7 +82,7 @@ class _Estimator(BaseEstimator):
         # `fit` would take a constant column for the intercept, but new rows may differ there.
         sample = X[: min(X.shape[0], 64)]
         constant = (_variances(sample, None) == 0).any() or weights is not None
-        self._adds_ones = self.fit_intercept and constant and bool((_variances(X, weights) == 0).any())
+        self._adds_ones = bool(self.fit_intercept and constant and (_variances(X, weights) == 0).any())
         (data, predictors), width = self._inputs(model, X), X.shape[1]
         if self.alpha and not predictors:
             raise ValueError(f"`alpha` shrinks the coefficients of X, and `{model.name}` takes X as data instead.")

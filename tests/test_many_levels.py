@@ -9,6 +9,7 @@ import pytest
 import scipy.sparse
 
 import jaxmle
+from jaxmle._solver.algebra import ON_HOST
 
 
 def shops(rows, levels):
@@ -80,3 +81,22 @@ def test_the_design_is_never_dense(terms):
         assert tracemalloc.get_traced_memory()[1] < 100_000 * 500 * 8 / 4
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("block", [slice(0, 290), slice(4, 297), slice(10, 300), slice(0, 300)])
+@pytest.mark.parametrize("flaw", [None, "coupled", "negative", "indefinite"])
+def test_the_root_of_a_matrix_that_is_mostly_diagonal(block, flaw):
+    random, inside = np.random.default_rng(0), np.isin(np.arange(300), np.arange(300)[block])
+    matrix = random.normal(size=(300, 300)) * ~np.outer(inside, inside)
+    matrix = matrix + matrix.T + np.diag(random.uniform(50, 100, 300))
+    place, value = {"coupled": (40, 9.0), "negative": (20, -1.0), "indefinite": (0, 1e3)}.get(flaw, (20, 70.0))
+    matrix[20, place] = matrix[place, 20] = value
+    vector = random.normal(size=300)
+    with np.errstate(invalid="ignore"):
+        root = ON_HOST.inverse_root(matrix, 0.5)
+    if flaw in ("negative", "indefinite"):
+        assert np.isnan(root @ vector).all()
+        return
+    inverse = np.linalg.inv(matrix + 0.5 * np.eye(300))
+    np.testing.assert_allclose(np.asarray(root) @ np.asarray(root).T, inverse, atol=1e-14)
+    np.testing.assert_allclose(root @ (vector @ root), inverse @ vector, atol=1e-14)

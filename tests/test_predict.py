@@ -1,5 +1,7 @@
 """Means, labels and parameters, for the fit's own rows and for new ones."""
 
+import pickle
+
 import jax
 import numpy as np
 import pandas as pd
@@ -115,6 +117,34 @@ def test_a_fit_does_not_predict_with_a_variable_that_has_changed():
     np.testing.assert_allclose(fits[1.0][0].predict(kind="rate"), 1 / 3)
     for k in fits:
         np.testing.assert_allclose(fits[k][0].predict(), 3.0)
+
+
+def test_nor_after_pickling():
+    k = 1.0
+
+    @jaxmle.model(rate=jaxmle.positive(), mean=lambda rate: 1 / (rate * k))
+    def scaled(y, rate):
+        return jax.numpy.log(rate * k) - rate * k * y
+
+    y = np.array([1.0, 2.0, 6.0])
+    fit, joint = jaxmle.fit(scaled, y), jaxmle.fit(jaxmle.joint({"only": jaxmle.Likelihood(scaled, y)}))
+    assert_allclose(pickle.loads(pickle.dumps(fit)).predict(), 3.0)
+    k = 3.0
+    fit, joint = pickle.loads(pickle.dumps((fit, joint)))
+    assert_allclose([fit.params["rate"], joint.params["rate"]], 1 / 3)
+    for question in (lambda: fit.predict({"y": y}), fit.profile_interval, joint.profile_interval):
+        with pytest.raises(ValueError, match="changed since this fit"):
+            question()
+
+
+def test_nor_when_the_variable_chooses_the_form():
+    link = jax.numpy.exp
+    model = jaxmle.model(a=jaxmle.real(1.0), mean=lambda a: link(a))(lambda y, a: -((y - link(a)) ** 2))
+    fit = jaxmle.fit(model, np.array([1.0, 2.0, 6.0]))
+    assert_allclose(fit.predict(), 3.0)
+    link = jax.numpy.sinh
+    with pytest.raises(ValueError, match="changed since this fit"):
+        fit.predict()
 
 
 def test_nor_does_a_grouped_fit(frame):

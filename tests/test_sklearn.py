@@ -1,5 +1,7 @@
 """The estimators, under scikit-learn's own checks and beside its models."""
 
+import warnings
+
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -26,9 +28,9 @@ def test_scikit_learns_checks_pass(estimator):
 
 def test_they_agree_with_scikit_learns_models(frame):
     X, exact = frame[["x", "z"]], {"solver": "newton-cholesky", "tol": 1e-12}
-    own, peer = MLEClassifier(alpha=4.0).fit(X, frame.hit), LogisticRegression(C=0.25, **exact).fit(X, frame.hit)
+    own, peer = MLEClassifier(alpha=4.0).fit(X, frame.hit), LogisticRegression(alpha=4.0, **exact).fit(X, frame.hit)
     assert_allclose([*own.coef_[0], *own.intercept_], [*peer.coef_[0], *peer.intercept_], rtol=1e-6)
-    own, peer = MLEClassifier().fit(X, frame.group), LogisticRegression(C=np.inf, **exact).fit(X, frame.group)
+    own, peer = MLEClassifier().fit(X, frame.group), LogisticRegression(alpha=0, **exact).fit(X, frame.group)
     assert_allclose(own.predict_proba(X), peer.predict_proba(X), rtol=1e-6)
     own, peer = (
         each.fit(X, frame["count"], frame.w) for each in (MLERegressor("poisson"), PoissonRegressor(alpha=0, **exact))
@@ -60,3 +62,11 @@ def test_collinear_and_constant_columns_predict_as_least_squares_does(frame):
         fitted = MLERegressor().fit(X, y)
     new = X * [1, 1, 1, 1, 0]
     assert_allclose(fitted.predict(new), LinearRegression().fit(X, y).predict(new), atol=5)
+
+
+def test_the_fit_has_the_names_of_the_columns(frame):
+    for X in (frame[["x", "z"]], frame[["x", "z"]].assign(same=0.0)):
+        with warnings.catch_warnings(action="ignore", category=jaxmle.FitWarning):
+            named, bare = (MLEClassifier().fit(each, frame.hit) for each in (X, X.to_numpy()))
+        assert named.result_.names == [f"p:{name}" for name in ("Intercept", *X)]
+        assert_allclose(named.predict_proba(X), bare.predict_proba(X.to_numpy()), 1e-6)

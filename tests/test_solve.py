@@ -144,3 +144,12 @@ def test_influence_is_near_what_leaving_a_row_out_changes(frame):
     assert_allclose(influence.loc[1007], fit.table().estimate - without.table().estimate, rtol=0.05)
     assert influence.loc[1003].isna().all()
     assert_allclose(influence.dropna().T @ influence.dropna(), fit.cov("sandwich"))
+
+
+@pytest.mark.parametrize("rows", [9 * 1024, 9 * 1024 + 1])
+def test_many_rows_are_summed_in_chunks(rows):
+    random = np.random.default_rng(rows)
+    X, y = random.normal(size=(rows, 9)), random.normal(size=rows)
+    with jax.enable_x64(True):
+        slope = jax.grad(lambda y: jaxmle.solve("normal", y, X, intercept=False).params["mu"][0])(y)
+    np.testing.assert_allclose(slope, np.linalg.pinv(X)[0], atol=1e-12)

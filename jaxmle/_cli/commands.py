@@ -1,5 +1,7 @@
 """The commands and their options. Nothing slow is imported until one runs."""
 
+import atexit
+import gc
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -116,3 +118,10 @@ def models() -> None:
         from .jobs import list_models
 
         list_models()
+
+
+def main() -> None:
+    # Imports make many objects that last. Scanning them for cycles, and again at exit, takes a third of a small fit.
+    gc.set_threshold(1_000_000)
+    atexit.register(gc.freeze)
+    app(prog_name="jaxmle")

@@ -159,6 +159,9 @@ class Fitted:
         value = sums_of(self.solved.problem, hoists=False)(self.solved.free, "value")[0]
         same = self.status == "unbounded" or math.isclose(value, self.loglik, rel_tol=1e-11, abs_tol=1e-7)
         if not (same and all(map(np.array_equal, self._sums_of_copied(), self._checksums))):
+            for own in self.problem.members.values() if isinstance(self.problem, JointProblem) else [self.problem]:
+                if own.as_traced is not None:  # unpickling traces it again
+                    own.as_traced.require_unchanged()
             raise ValueError(CHANGED)
 
     def _sums_of_copied(self) -> list[np.ndarray]:

@@ -20,15 +20,19 @@ def _unbound(problem: Problem) -> Any:
     if isinstance(problem, JointProblem):
         members = problem.joint.members.items()
         return {label: each if callable(each) else _unbound(each) for label, each in members}, problem.declared
-    return problem.model, problem.recipe, problem.rows, problem.declared, problem.table
+    traced = problem.as_traced and problem.as_traced._replace(trace_again=None)
+    return problem.model, problem.recipe, problem.rows, problem.declared, problem.table, traced
 
 
 def _bound(state: Any) -> Problem:
     if isinstance(state[0], dict):
         members = {label: each if callable(each) else _bound(each) for label, each in state[0].items()}
         return bind_joint(Joint(members), *state[1])
-    model, recipe, rows, declared, table = state
-    return bind(model, recipe, rows, row_shapes(rows.data), *declared).replace(table=table)
+    model, recipe, rows, declared, table, traced = state
+    problem = bind(model, recipe, rows, row_shapes(rows.data), *declared)
+    # A variable that the function reads may differ by now, or in this process.
+    traced = problem.as_traced and traced._replace(trace_again=problem.as_traced.trace_again)
+    return problem.replace(table=table, as_traced=traced)
 
 
 def state_of(fitted: Fitted) -> Any:

@@ -46,8 +46,8 @@ class RowRule:
 
         def traced() -> tuple[Any, ...]:
             program, closed_over = trace_rule(model, wanted.rule, layout.parts, layout.trees, shapes)
-            if problem.as_traced is not None and not wanted.is_parameter and numbers_in(program, closed_over):
-                problem.as_traced.require_unchanged()
+            if problem.as_traced is not None and not wanted.is_parameter:
+                problem.as_traced.require_unchanged(numbers=bool(numbers_in(program, closed_over)))
             return program, closed_over, fingerprint(program)
 
         key = model, wanted.rule, *((part.space, part.is_constant) for part in layout.parts), *shapes.items()

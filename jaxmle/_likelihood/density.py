@@ -14,7 +14,7 @@ from .._wording import listing
 from .compiling import remembered
 from .kernel import Kernel
 from .parameters import Part, Tree
-from .program import Program, fingerprint, numbers_in, trace
+from .program import Program, fingerprint, numbers_in, outline_of, trace
 
 Shapes = Mapping[str, jax.ShapeDtypeStruct]
 
@@ -25,15 +25,25 @@ class Density(NamedTuple):
 
 
 class AsTraced(NamedTuple):
-    """The numbers that a log-density read when it was bound. Its rules are traced later, and must not read others."""
+    """What a log-density did when it was bound. Its rules are traced later, and must describe the same model."""
 
     name: str
     trace_again: Callable[[], tuple[Program, list[Any]]]
+    outline: str
     numbers: Sequence[np.ndarray]
 
-    def require_unchanged(self) -> None:
-        now = numbers_in(*self.trace_again())
-        if [each.tobytes() for each in now] != [each.tobytes() for each in self.numbers]:
+    @staticmethod
+    def of(model: Model, tracing: Any, program: Program, closed_over: list[Any]) -> "AsTraced | None":
+        """The last two are what `tracing` gave."""
+        if model.self_contained:
+            return None
+        return AsTraced(model.name, tracing, outline_of(program), numbers_in(program, closed_over))
+
+    def require_unchanged(self, *, numbers: bool = True) -> None:
+        """A rule that reads no `numbers` can only have changed its form."""
+        program, closed_over = self.trace_again()
+        now, then = ([each.tobytes() for each in own] for own in (numbers_in(program, closed_over), self.numbers))
+        if outline_of(program) != self.outline or (numbers and now != then):
             raise ValueError(
                 f"`{self.name}` reads a variable that has changed since this fit. Set it back, or make it an "
                 "argument and give its value with `fixed=`, so that each fit keeps its own."
@@ -119,7 +129,7 @@ def density(
         tracing = functools.partial(trace_rule, model, one_number(model, data), parts, trees, data)
         program, closed_over = tracing()
         key = fingerprint(program), tuple(data), roles
-        traced = None if model.self_contained else AsTraced(model.name, tracing, numbers_in(program, closed_over))
+        traced = AsTraced.of(model, tracing, program, closed_over)
         return remembered(key, lambda: _density(model, program, parts, list(data))), closed_over, traced
 
     if model.self_contained:

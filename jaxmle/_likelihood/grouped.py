@@ -18,7 +18,7 @@ from .density import AsTraced, Shapes, arguments_of, one_number, result_of, row_
 from .kernel import Kernel
 from .layout import Layout
 from .problem import Piece, Problem
-from .program import Program, fingerprint, numbers_in
+from .program import Program, fingerprint
 
 _WEIGHTS = "row weights"  # 0 in the padding
 _ROWS_AT_ONCE = 8192
@@ -228,14 +228,14 @@ def bind_groups(model: Model, recipe: Recipe, rows: Rows, shapes: Shapes, layout
         one_row[f"design {term}"] = jax.ShapeDtypeStruct((layout.terms[term].width,), float)
         one_row |= {f"offset {term}": one_row[_WEIGHTS]} if part.name in rows.offsets else {}
 
-    first: list[AsTraced] = []
+    first: list[AsTraced | None] = []
 
     def make(data: Shapes) -> tuple[Kernel, list[Any]]:
         own = {name: data[name] for name in shapes}
         tracing = functools.partial(_traced, model, one_number(model, own), layout, data)
         program, closed_over = tracing()
-        if not (model.self_contained or first):
-            first.append(AsTraced(model.name, tracing, numbers_in(program, closed_over)))
+        if not first:
+            first.append(AsTraced.of(model, tracing, program, closed_over))
         inputs, end = program.inputs, len(data) + len(layout.coordinates)
         groups = dict(zip(data, inputs, strict=False)), [], inputs[len(data) : end], inputs[end:]
         return remembered((fingerprint(program), tuple(data), end), lambda: Kernel(program, *groups)), closed_over

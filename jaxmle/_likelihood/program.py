@@ -232,6 +232,11 @@ def numbers_in(program: Program, closed_over: Sequence[Any]) -> list[np.ndarray]
     return [np.asarray(each) for each in found if each is not None and not isinstance(each, jax.core.Tracer)]
 
 
+def outline_of(program: Program) -> str:
+    """Its operations, with the `y` of whole powers, but without the numbers that they read."""
+    return " ".join(f"{each.primitive.name}{each.params.get('y', '')}" for each in _nested(program.equations))
+
+
 def _refuse_narrow_floats(program: Program, name: str) -> None:
     for equation in _nested(program.equations):
         for atom in (*equation.invars, *equation.outvars):

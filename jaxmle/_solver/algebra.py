@@ -37,7 +37,7 @@ class _InverseFactor:
 
 
 class _BorderedRoot:
-    """An inverse root where a `block` of the matrix is diagonal, as for a factor's levels. Only the rest is factored."""
+    """The inverse root where a `block` is diagonal, as for a factor's levels. Only the rest is factored."""
 
     __array_ufunc__ = None
 
