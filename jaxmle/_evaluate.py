@@ -20,7 +20,7 @@ from ._likelihood.parameters import Part, checked_value
 from ._model import Model
 from ._setup import set_up
 from ._threads import numerics, require_float64, serial_blas
-from ._wording import choices, listing
+from ._wording import listing, unknown
 
 
 class Likelihood:
@@ -104,9 +104,7 @@ class Likelihood:
         layout, xp = self._layout, jnp if traced else np
         for name in params:
             if name not in layout.trees and name not in layout.entry_names:
-                raise ValueError(
-                    f"There is no parameter {listing([name])}. " + choices(name, layout.trees, "parameters")
-                )
+                raise unknown("parameter", name, layout.trees)
         values = {}
         for name, tree in layout.trees.items():
             parts = [part for part in layout.parts if part.parameter == name]

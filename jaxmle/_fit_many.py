@@ -14,7 +14,7 @@ from ._model import get_model
 from ._results.fits import Fits
 from ._results.messages import FitWarning
 from ._threads import numerics, serial_blas
-from ._wording import listing
+from ._wording import listing, tallied
 
 
 def fit_many(
@@ -76,7 +76,7 @@ def fit_many(
         first = fits._keys[int(np.argmin(fits.converged))]
         warnings.warn(
             f"{sum(failed.values()):,} of {len(fits):,} fits did not converge: "
-            f"{', '.join(f'{count:,} {status}' for status, count in failed.items())}. See `status` and "
+            f"{tallied(failed)}. See `status` and "
             f"`message(key)`. The first is {listing([first])}. {fits.message(first)}",
             FitWarning,
             stacklevel=2,

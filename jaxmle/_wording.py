@@ -1,7 +1,7 @@
 """Phrases that error messages share."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,15 @@ def choices(name: Any, known: Iterable[Any], kind: str) -> str:
     nearest = difflib.get_close_matches(str(name).lower(), by_lowercase, n=1)
     guess = f"Did you mean {listing([by_lowercase[nearest[0]]])}? " if nearest else ""
     return f"{guess}The {kind} are {listing(known, most=25)}."
+
+
+def unknown(kind: str, name: Any, known: Iterable[Any]) -> ValueError:
+    return ValueError(f"There is no {kind} {listing([name])}. " + choices(name, known, f"{kind}s"))
+
+
+def tallied(counts: Mapping[str, int]) -> str:
+    """3 converged, 1 separation."""
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items())
 
 
 def shown(value: Any) -> str:

@@ -137,6 +137,38 @@ def test_nor_after_pickling():
             question()
 
 
+@pytest.mark.parametrize("kind", ["plain", "grouped", "many"])
+def test_nor_is_it_saved_or_used_once_loaded(kind, tmp_path):
+    k, rows = 1.0, pd.DataFrame({"y": [1.0, 5.0, 2.0, 4.0], "town": [0, 0, 1, 1]})
+
+    @jaxmle.model(rate=jaxmle.positive(), mean=lambda y, rate: 0 * y + 1 / (rate * k))
+    def scaled(y, rate):
+        return (jax.numpy.log(rate * k) - rate * k * y).sum()
+
+    model = jaxmle.grouped(scaled, "town") if kind == "grouped" else scaled
+    fit = jaxmle.fit_many(model, rows, by="town") if kind == "many" else jaxmle.fit(model, rows)
+    fit.save(tmp_path / "good")
+    loaded, k = jaxmle.load(tmp_path / "good", model), 3.0
+    with pytest.raises(ValueError, match="changed since this fit"):
+        fit.save(tmp_path / "bad")
+    for each in (fit, loaded, *pickle.loads(pickle.dumps((fit, loaded)))):
+        with pytest.raises(ValueError, match="changed since this fit"):
+            each.predict(rows)
+    k = 1.0
+    assert_allclose([fit.predict(rows), loaded.predict(rows)], 3.0)
+
+
+def test_a_fit_without_data_is_saved_whatever_has_changed(tmp_path):
+    centre = 1.0
+
+    def loglik(params):
+        return -((params["mu"] - centre) ** 2)
+
+    fit, centre = jaxmle.fit(loglik, params={"mu": 0.0}), 3.0
+    fit.save(tmp_path / "fit")
+    assert_allclose(jaxmle.load(tmp_path / "fit", loglik).params["mu"], 1.0)
+
+
 def test_nor_when_the_variable_chooses_the_form():
     link = jax.numpy.exp
     model = jaxmle.model(a=jaxmle.real(1.0), mean=lambda a: link(a))(lambda y, a: -((y - link(a)) ** 2))

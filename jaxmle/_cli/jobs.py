@@ -15,7 +15,7 @@ import pandas as pd
 from .. import _api as jaxmle
 from .._inference.prediction import outcome_names
 from .._likelihood.parameters import as_model
-from .._wording import choices, counted, listing
+from .._wording import choices, counted, listing, unknown
 from . import output
 from .files import FileOptions, read_file
 from .process import NOT_CONVERGED, tell, users_files
@@ -86,7 +86,7 @@ def _table(options: Options, kinds: Mapping[str, Any]) -> Any:
         options["file"], FileOptions(**given, kinds={**kinds, **dict.fromkeys(options["labels"] or (), "labels")})
     )
     for name in (name for name in options["labels"] or () if name not in table):
-        raise ValueError(f"There is no column {listing([name])}. " + choices(name, table, "columns"))
+        raise unknown("column", name, table)
     return table
 
 

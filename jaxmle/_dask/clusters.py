@@ -7,7 +7,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 
-from .._data.faults import non_finite
+from .._data.groups import cluster_labels, require_clusters
 from .._data.table import Table, is_dask
 from .._execution.row_scores import RowScores
 from .._inference.covariances import cluster_sums
@@ -36,14 +36,7 @@ def _answer(partition: Any, labels: Mapping[Any, Any], plan: Any, question: Any)
 def _by_cluster(
     scores: RowScores, positions: Any, labels: Mapping[Any, Any], names: list[Any], meta: Any
 ) -> pd.DataFrame:
-    keys = {}
-    for at, name in enumerate(names):
-        column = Table(labels)[name]
-        column = column if positions is None else column[positions]
-        for fault in non_finite(column, name):
-            row = fault.rows[0] if positions is None else positions[fault.rows[0]]
-            raise ValueError(f"{listing([name])} gives no cluster for row {row}. Give every row that is used a label.")
-        keys[f"key {at}"] = np.asarray(column)
+    keys = {f"key {at}": np.asarray(cluster_labels(Table(labels), name, positions)) for at, name in enumerate(names)}
     codes, distinct = pd.MultiIndex.from_arrays(list(keys.values()), names=list(keys)).factorize()
     sums = pd.DataFrame(
         np.concatenate(list(cluster_sums(scores, codes, scores.step))), columns=meta.columns[len(names) :]
@@ -89,7 +82,6 @@ def products(problem: Any, cluster: Any, free: np.ndarray, mean: Any) -> tuple[n
     for way, sign in [([key], 1) for key in keys] + [(keys, -1)] * (len(keys) - 1):
         sums = frame[[*way, *meta.columns[len(keys) :]]].groupby(way).sum(split_out=-(-len(labels) // 8))
         count, found = added(on_each(_products, sums.to_delayed()))
-        if count < 2:
-            raise ValueError(f"{listing(names)} has only one cluster. Clustered errors need many; 30 or more is usual.")
+        require_clusters(names, count)
         total, counts = total + sign * count / (count - 1) * found, [*counts, count]
     return np.asarray(total), counts[: len(keys)]

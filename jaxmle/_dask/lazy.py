@@ -9,7 +9,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 
-from .._data.rows import NoRows
+from .._data.screening import NoRows
 from .._data.table import is_dask
 from .partitions import Columns, named
 from .tasks import on_each, opaque, run

@@ -11,7 +11,8 @@ import pandas as pd
 
 from .._data.groups import find_groups
 from .._data.roles import DataOptions
-from .._data.rows import NoRows, Recipe
+from .._data.rows import Recipe
+from .._data.screening import NoRows
 from .._data.table import is_dask
 from .._execution.batch import Batch
 from .._execution.fitted import Fitted
@@ -19,6 +20,7 @@ from .._execution.kept import KeptBatch, kept_batch
 from .._execution.outcomes import Outcomes
 from .._execution.reading import Job
 from .._inference.covariances import Errors
+from .._likelihood.elsewhere import traced_now
 from .._wording import listing
 from .partitions import Columns, columns_and_roles, declared_order, flat_names, is_categorical, repeatable, table_of
 from .settling import settle
@@ -215,7 +217,7 @@ def fit_many_remote(job: Job, data: Any, by: Any, shared: Any) -> tuple[RemoteBa
         if by is not None
         else first.problem.recipe.dropped,
     )
-    first.problem = first.problem.replace(model=job.model, recipe=recipe, facts=None)
+    first.problem = traced_now(first.problem.replace(model=job.model, recipe=recipe, facts=None))
     return RemoteBatch(first, outcomes, parts, fit_key, places), keys
 
 

@@ -16,7 +16,7 @@ from dask.utils import get_default_shuffle_method
 from .._data.roles import DataOptions, Roles, assign_roles
 from .._data.table import Table, is_dask
 from .._model import Model
-from .._wording import choices, listing
+from .._wording import listing, unknown
 from .tasks import task
 
 
@@ -67,7 +67,7 @@ class Columns:
     def require(self, names: Collection[Any]) -> None:
         known = [*self.others, *(() if self.frame is None else self.frame.columns)]
         for name in (name for name in names if name not in known):
-            raise ValueError(f"There is no column {listing([name])}. " + choices(name, known, "columns"))
+            raise unknown("column", name, known)
 
     def aligned(self) -> dict[Any, Any]:
         arrays: list[Any] = [each for each in self.others.values() if isinstance(each, da.Array)]

@@ -14,7 +14,8 @@ from .._data.formula import MAX_LEVELS, Formula, FormulaCoding
 from .._data.labels import MAX_LABELS, find_labels
 from .._data.matrix import MatrixCoding, as_matrix
 from .._data.roles import DataOptions, Matrix, Roles
-from .._data.rows import NoRows, Recipe, require_intercept_option, screened
+from .._data.rows import Recipe, require_intercept_option
+from .._data.screening import NoRows, left_constant, screened
 from .._model import Model
 from .._wording import listing
 from .partitions import Columns, declared_order, is_categorical, table_of
@@ -29,12 +30,6 @@ class _Reading(NamedTuple):
     missing: str
     report: Report
     labelled: Any  # the response's column, if it holds labels
-
-    @property
-    def formulas(self) -> list[Formula]:
-        return [
-            each for each in (*self.roles.data.values(), *self.roles.predictors.values()) if isinstance(each, Formula)
-        ]
 
 
 class _Census(NamedTuple):
@@ -71,7 +66,7 @@ def _census(part: Mapping[Any, Any], reading: _Reading) -> _Census:
         extents = {name: (_extent(table[name]), columns and _extent(columns[name])) for name in reading.names}
     if columns is None:
         return _Census(0, {}, extents, {})
-    in_formulas = {name for each in reading.formulas for name in each.variables}
+    in_formulas = {name for each in reading.roles.formulas for name in each.variables}
     distinct = {}
     for name, column in columns.items():
         if isinstance(column, pd.Categorical) and (name in in_formulas or name == reading.labelled):
@@ -82,7 +77,7 @@ def _census(part: Mapping[Any, Any], reading: _Reading) -> _Census:
                 distinct[name] = distinct[name].remove_unused_categories()
         elif name == reading.labelled:
             distinct[name] = pd.unique(column.ravel())[: MAX_LABELS + 1]
-    computing = [each for each in reading.formulas if each.calls_python]
+    computing = [each for each in reading.roles.formulas if each.calls_python]
     return _Census(len(next(iter(columns.values()))), distinct, extents, summaries(columns, computing, {}))
 
 
@@ -92,10 +87,7 @@ def _require_variety(found: Sequence[_Census]) -> None:
         sides = [[[own] if isinstance(own, set) else own for own in side] for side in sides]
         before, after = ([len(set().union(*each)) > 1 for each in zip(*side, strict=False)] for side in sides)
         if any(varied and not varies for varied, varies in zip(before, after, strict=False)):
-            raise ValueError(
-                f"Dropping the rows with missing values leaves {listing([name])} constant, so whether a value is "
-                "missing depends on it. Fill the values in, or leave out the column that lacks them."
-            )
+            raise left_constant(listing([name]))
 
 
 def _together(name: Any, found: Sequence[_Census], declared: bool) -> Any:
@@ -192,7 +184,7 @@ def settle(
     def is_text(name: Any) -> bool:
         return columns[name].dtype.kind not in "biuf"
 
-    needed = [name for each in whole.formulas for name in each.variables if each.calls_python or is_text(name)]
+    needed = [name for each in roles.formulas for name in each.variables if each.calls_python or is_text(name)]
     parts, how = reading([whole.names[0], *needed])
     found = compute(on_each(_census, parts, how))
     sizes = [each.rows for each in found]
@@ -202,7 +194,7 @@ def settle(
     first, names = int(np.flatnonzero(sizes)[0]), dict.fromkeys(name for each in found for name in each.distinct)
     levels = {name: _together(name, found, is_categorical(columns[name])) for name in names}
     factors = {name: each for name, each in levels.items() if isinstance(each, pd.Categorical)}
-    computing = [each for each in whole.formulas if each.calls_python]
+    computing = [each for each in roles.formulas if each.calls_python]
     state = learn_transforms(screened_parts(needed), opaque(computing), [each.summaries for each in found])
 
     def coding(source: Formula | Matrix, intercept: bool) -> Any:

@@ -14,7 +14,8 @@ from .._data.design import Design, spread
 from .._data.faults import refuse
 from .._data.formula import FormulaCoding
 from .._data.roles import DataOptions
-from .._data.rows import NoRows, Recipe, Rows, read_rows
+from .._data.rows import Recipe, Rows, read_rows
+from .._data.screening import NoRows
 from .._data.sparse import SparseDesign, as_csr
 from .._data.table import Table
 from .._likelihood.binding import bind

@@ -33,6 +33,9 @@ class Formula:
     variables: tuple[str, ...]  # the columns that the terms read
     left: Any = None
 
+    def __str__(self) -> str:
+        return " + ".join(map(str, self.terms))
+
     @property
     def bare_variables(self) -> set[str]:
         """The columns that appear outside any function."""

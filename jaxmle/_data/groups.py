@@ -79,18 +79,24 @@ def cluster_codes(table: Table, cluster: Any, total: int, positions: np.ndarray 
             raise ValueError(
                 f"`cluster` takes one label for each of the {total:,} rows, but it has shape {table[name].shape}."
             )
-        column = table[name] if positions is None else table[name][positions]
-        for fault in non_finite(column, name):
-            row = fault.rows[0] if positions is None else positions[fault.rows[0]]
-            raise ValueError(f"{listing([name])} gives no cluster for row {row}. Give every row that is used a label.")
-        ways.append(_factorized(column)[0])
-        if not ways[-1].any():
-            raise ValueError(
-                f"{listing([name])} has only one cluster. Clustered errors need many; 30 or more is usual."
-            )
+        ways.append(_factorized(cluster_labels(table, name, positions))[0])
+        require_clusters([name], ways[-1].max() + 1.0)
     if len(ways) > 2:
         raise ValueError("`cluster` takes one or two columns.")
     return ways
+
+
+def cluster_labels(table: Table, name: Any, positions: np.ndarray | None) -> Any:
+    column = table[name] if positions is None else table[name][positions]
+    for fault in non_finite(column, name):
+        row = fault.rows[0] if positions is None else positions[fault.rows[0]]
+        raise ValueError(f"{listing([name])} gives no cluster for row {row}. Give every row that is used a label.")
+    return column
+
+
+def require_clusters(names: list[Any], count: float) -> None:
+    if count < 2:
+        raise ValueError(f"{listing(names)} has only one cluster. Clustered errors need many; 30 or more is usual.")
 
 
 def _factorized(column: Any) -> tuple[np.ndarray, Any]:

@@ -11,7 +11,8 @@ from .._wording import listing
 from .faults import refuse
 from .matrix import MatrixCoding
 from .roles import by_parameter
-from .rows import Recipe, Rows, Screen, column_faults, design_faults, per_row, with_groups
+from .rows import Recipe, Rows, with_groups
+from .screening import Screen, column_faults, design_faults, per_row
 from .table import Table, column_names, is_frame, is_table, numbers, widened
 
 

@@ -50,6 +50,10 @@ class Roles:
     order: Any = None
 
     @property
+    def formulas(self) -> list[Formula]:
+        return [each for each in (*self.data.values(), *self.predictors.values()) if isinstance(each, Formula)]
+
+    @property
     def variables(self) -> list[Any]:
         """Every column in use."""
         sources = [*self.data.values(), *self.predictors.values(), *self.offsets.values()]

@@ -18,7 +18,8 @@ from .formula import Formula
 from .labels import encode, find_labels
 from .matrix import MatrixCoding
 from .roles import DataOptions, Roles, assign_roles
-from .rows import Recipe, Rows, Screen, column_faults, design_faults, learn_design
+from .rows import Recipe, Rows, learn_design
+from .screening import Screen, column_faults, design_faults
 from .table import Table, as_column, is_frame, numbers, widened
 
 
@@ -45,10 +46,7 @@ class Stack:
     @property
     def needs_long_form(self) -> bool:
         """Whether a formula has to be built on the rows of all the fits."""
-        formulas = [
-            each for each in (*self.roles.data.values(), *self.roles.predictors.values()) if isinstance(each, Formula)
-        ]
-        return any(name not in self.common for each in formulas for name in each.variables)
+        return any(name not in self.common for each in self.roles.formulas for name in each.variables)
 
     def long_form(self) -> Table:
         repeats = np.tile(np.arange(self.rows), self.fits)

@@ -15,7 +15,8 @@ from .formula import Formula
 from .labels import encode, find_labels
 from .matrix import MatrixCoding, as_matrix
 from .roles import DataOptions, assign_roles
-from .rows import Recipe, Rows, Screen, learn_design, per_row, with_groups
+from .rows import Recipe, Rows, learn_design, with_groups
+from .screening import Screen, per_row
 from .stacks import prepared
 from .table import Table, as_column, is_table, numbers
 

@@ -152,8 +152,7 @@ class Batch(KeptBatch):
 
     def profile_intervals(self, entries: list[int], level: float) -> tuple[np.ndarray, np.ndarray]:
         """(fits, entries, 2) ends and their kinds."""
-        if self.surveyed:
-            raise ValueError("A profile is not defined with sampling weights: their sum is no log-likelihood.")
+        self.problem.rows.require_likelihood("A profile")
         outcomes, scales = self.outcomes, Scales.of_entries(self.layout, entries)
         values = np.full((self.source.count, len(entries), 2), np.nan)
         kinds = np.full(values.shape, End.FAILED, np.int8)

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from .._likelihood.compiling import padded, remembered
-from .._likelihood.kernel import Order
+from .._likelihood.kernel import DEPTH, Order
 from .._likelihood.problem import Problem
 from .._likelihood.sums import Block, SparseRows, traced_sums
 from .._threads import CORES, for_each
@@ -97,7 +97,7 @@ class DeviceSums:
             return [total + each for total, each in zip(totals, sums, strict=True)]
 
         compiled = remembered(("device sums", kernel, terms, order), functools.partial(jax.jit, add))
-        zeros = [np.zeros((layout.size,) * rank) for rank in range({"value": 1, "score": 2}.get(order, 3))]
+        zeros = [np.zeros((layout.size,) * rank) for rank in range(DEPTH[order])]
         totals, points = (
             [jax.device_put(each, device) for device in self._devices] for each in (zeros, layout.expand(free))
         )

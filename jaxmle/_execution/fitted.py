@@ -56,8 +56,7 @@ class Fitted:
             raise ValueError(f"{purpose} needs a fit that reached its maximum, but this one is `{self.status}`.")
 
     def require_likelihood(self, purpose: str) -> None:
-        if self.surveyed:
-            raise ValueError(f"{purpose} is not defined with sampling weights: their sum is no log-likelihood.")
+        self.problem.rows.require_likelihood(purpose)
 
     def require_rows(self, purpose: str) -> None:
         self.without_effects(purpose)

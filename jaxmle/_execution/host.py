@@ -10,7 +10,7 @@ import numpy as np
 
 from .._likelihood.compiling import cpu, padded
 from .._likelihood.elsewhere import Elsewhere
-from .._likelihood.kernel import Derivatives, Kernel, Order
+from .._likelihood.kernel import DEPTH, Derivatives, Kernel, Order
 from .._likelihood.problem import Problem, pulled_back
 from .._likelihood.sums import Block, block_sums, linear_predictors
 from .._threads import CORES, add_up, for_each
@@ -87,7 +87,7 @@ class HostSums:
 
     def __call__(self, free: np.ndarray, order: Order) -> Sequence[Any]:
         point = self.problem.layout.expand(free)
-        kept = {"value": 1, "score": 2}.get(order, 3)
+        kept = DEPTH[order]
         if kept < 3:
             order = "score" if self.large or self._lean else "hessian"
         return self._added(point, order, kept)

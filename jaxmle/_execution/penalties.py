@@ -7,13 +7,11 @@ import numpy as np
 
 from .._inference.covariances import inverse_root
 from .._likelihood.functions import PointFunction
-from .._likelihood.kernel import Order
+from .._likelihood.kernel import DEPTH, Order
 from .._likelihood.problem import FIRTH, Problem
 from .firth import firth_on_host, require_firth
 from .host import sums_of
 from .settings import Settings, Solved
-
-_DEPTH = {"value": 1, "score": 2, "hessian": 3}
 
 
 def penalized(problem: Problem, penalty: Any, settings: Settings) -> Problem:
@@ -50,13 +48,13 @@ def traced_penalty(problem: Problem, order: Order, point: Any, transform: Any, c
     assert isinstance(problem.penalty, PointFunction)
     point = point if transform is None else transform @ point
     return in_free_coordinates(
-        problem, problem.penalty.derivatives(point, np.ones(1), constants, _DEPTH[order]), transform
+        problem, problem.penalty.derivatives(point, np.ones(1), constants, DEPTH[order]), transform
     )
 
 
 def penalty_sums(problem: Problem, free: np.ndarray, order: Order) -> list[Any]:
     """The penalty and the springs together, up to `order`."""
-    point, most = problem.in_user_units(free)[None], _DEPTH[order]
+    point, most = problem.in_user_units(free)[None], DEPTH[order]
     found = [spring(point) for spring in problem.springs]
     if isinstance(problem.penalty, PointFunction):
         found.append(problem.penalty.weighted(point, np.ones((1, 1)), max(most, 2) if problem.layout.is_large else 3))

@@ -8,7 +8,8 @@ import numpy as np
 
 from .._data.faults import refuse
 from .._data.roles import by_parameter, predictor_source
-from .._data.rows import column_faults, design_faults, learn_design
+from .._data.rows import learn_design
+from .._data.screening import column_faults, design_faults
 from .._inference.hypotheses import ChiSquared, chi_squared
 from .._likelihood.binding import bind
 from .._likelihood.density import row_shapes

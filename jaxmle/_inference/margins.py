@@ -11,7 +11,8 @@ from .._data.faults import refuse
 from .._data.formula import FormulaCoding
 from .._data.lookup import find_factors
 from .._data.matrix import MatrixCoding, as_matrix, column_labels
-from .._data.rows import Rows, design_faults
+from .._data.rows import Rows
+from .._data.screening import design_faults
 from .._data.table import CHANGED, Table, numbers
 from .._likelihood.problem import Problem
 from .._models.composing import response_of

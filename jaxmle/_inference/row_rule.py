@@ -10,9 +10,9 @@ import numpy as np
 from .._data.rows import Rows
 from .._likelihood.compiling import in_blocks, remembered
 from .._likelihood.density import row_shapes, trace_rule
+from .._likelihood.fingerprints import fingerprint, numbers_in
 from .._likelihood.parameters import Part
 from .._likelihood.problem import Problem
-from .._likelihood.program import fingerprint, numbers_in
 from .._model import Model, Rule, arguments
 
 _BLOCK = 2048

@@ -12,9 +12,10 @@ import numpy as np
 from .._model import ByName, Model, Rule, call
 from .._wording import listing
 from .compiling import remembered
+from .fingerprints import fingerprint, numbers_in, outline_of
 from .kernel import Kernel
 from .parameters import Part, Tree
-from .program import Program, fingerprint, numbers_in, outline_of, trace
+from .program import Program, trace
 
 Shapes = Mapping[str, jax.ShapeDtypeStruct]
 

@@ -1,5 +1,6 @@
 """A problem whose rows are not at hand, and the tally that stands for them."""
 
+import contextlib
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +13,7 @@ from .._data.formula import FormulaCoding
 from .._data.rows import Recipe, Rows, Tally
 from .._model import Model, call
 from .._models.composing import Observed
-from .density import row_shapes
+from .density import density, row_shapes
 from .grouped import GroupedProblem, bind_groups
 from .layout import Layout
 from .problem import FIRTH, Problem
@@ -94,13 +95,33 @@ def without_data(problem: Problem, facts: Sequence[tuple[str, str]], lack: str =
     keys = getattr(problem, "keys", recipe.keys) if grouping and grouping.rows else None  # of the random effects
     recipe = replace(recipe, codings=codings, computed=None, keys=keys)
     penalty = problem.penalty if problem.penalty in (None, FIRTH) else "function"
-    return Elsewhere.of(problem.model, recipe, tally_of(problem, lack), problem.layout, penalty, facts)
+    bare = Elsewhere.of(problem.model, recipe, tally_of(problem, lack), problem.layout, penalty, facts)
+    return replace(bare, as_traced=problem.as_traced)
+
+
+def traced_now(problem: Problem) -> Problem:
+    """For a model that was bound in another process: from here on, the variables that it reads must not change."""
+    model, layout, traced = problem.model, problem.layout, None
+    if model.spaces and not model.self_contained:
+        with contextlib.suppress(ValueError):  # then it is not the fit's model, which its own check will say
+            traced = (
+                made_up_groups(problem.replace(as_traced=None)).as_traced
+                if model.grouping
+                else density(model, layout.parts, layout.trees, row_shapes(problem.rows.data))[2]
+            )
+    return problem.replace(as_traced=traced)
 
 
 def with_new_groups(problem: Problem, rows: Rows, keys: Any) -> GroupedProblem:
     """A grouped problem's model on other rows."""
     recipe, shapes = replace(problem.recipe, keys=keys), row_shapes(problem.rows.data)
-    return bind_groups(problem.model, recipe, rows, shapes, problem.layout).with_rows(rows)  # pyright: ignore[reportReturnType]
+    bound: Any = bind_groups(problem.model, recipe, rows, shapes, problem.layout).with_rows(rows)
+    return bound.replace(as_traced=problem.as_traced or bound.as_traced)
+
+
+def made_up_groups(problem: Problem) -> GroupedProblem:
+    rows = made_up_rows(problem)
+    return with_new_groups(problem, rows.replace(groups=np.arange(rows.count) // 8), np.arange(rows.count))
 
 
 def made_up_rows(problem: Problem) -> Rows:

@@ -9,10 +9,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._wording import choices, listing
+from .._wording import unknown
 from .compiling import in_blocks, remembered
+from .fingerprints import fingerprint
 from .layout import Layout
-from .program import Program, fingerprint, trace
+from .program import Program, trace
 
 _FEW = 200  # coordinates. Forward mode costs a pass for each, but lets no NaN in from an unused branch.
 
@@ -30,7 +31,7 @@ class _Params(dict):
     def __missing__(self, name: Any) -> Any:
         if name not in self.by_flat_name:
             known = dict.fromkeys([*self, *self.by_flat_name])
-            raise ValueError(f"There is no parameter {listing([name])}. " + choices(name, known, "parameters"))
+            raise unknown("parameter", name, known)
         return self.by_flat_name[name]()
 
 

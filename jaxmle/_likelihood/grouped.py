@@ -15,10 +15,11 @@ from .._model import Model, Rule
 from .._wording import listing
 from .compiling import in_blocks, remembered
 from .density import AsTraced, Shapes, arguments_of, one_number, result_of, row_shapes, traced_with_floats
+from .fingerprints import fingerprint
 from .kernel import Kernel
 from .layout import Layout
 from .problem import Piece, Problem
-from .program import Program, fingerprint
+from .program import Program
 
 _WEIGHTS = "row weights"  # 0 in the padding
 _ROWS_AT_ONCE = 8192

@@ -13,16 +13,17 @@ import numpy as np
 from .._data.rows import Recipe, Rows
 from .._model import ByName, Model, arguments
 from .._spaces import Space
-from .._wording import choices, listing
+from .._wording import listing, unknown
 from .binding import bind
 from .compiling import remembered
 from .density import row_shapes
+from .fingerprints import fingerprint
 from .functions import PointFunction
 from .kernel import Kernel
 from .layout import Layout
 from .parameters import Part, Tree, read_parameters, require_dicts, whole_parameters, with_starts
 from .problem import Piece, Problem
-from .program import fingerprint, trace
+from .program import trace
 from .starts import default_start, given_start
 
 
@@ -268,7 +269,7 @@ def bind_joint(joint: Joint, params: Mapping[str, Any] | None, fixed: Mapping[st
         else ([], {})
     )
     for name in () if new else (name for name in (*params, *fixed) if name not in known):
-        raise ValueError(f"There is no parameter {listing([name])}. " + choices(name, sorted(known), "parameters"))
+        raise unknown("parameter", name, sorted(known))
     starts = {name: each for name, each in params.items() if name in known and not isinstance(each, Space)}
     layout = Layout([*with_starts(parts, trees, starts), *others], trees | other_trees, {})
     layout.require_dense("A joint likelihood")

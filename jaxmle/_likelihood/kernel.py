@@ -17,6 +17,7 @@ from .smoothing import DATA, PARAMETERS, smoothed
 # "products" are weighted outer products of the rows' scores, in the place of second derivatives.
 # "along" takes a direction after the coordinates, and gives the Hessian times that in the place of the gradient.
 Order = Literal["value", "score", "hessian", "products", "along"]
+DEPTH = {"value": 1, "score": 2, "hessian": 3, "products": 3}  # how many sums an order gives
 
 _MOST_NUMBERS = 1 << 24  # in any array that differentiating makes
 _LAPACK = ("cholesky", "triangular_solve", "lu", "qr", "geqrf", "eig", "eigh", "svd", "schur", "tridiagonal_solve")

@@ -13,7 +13,7 @@ import numpy as np
 from .._data.rows import Recipe
 from .._model import Model, Pending, arguments, call, from_function, get_model
 from .._spaces import Space, default_link, real
-from .._wording import choices, listing, shown
+from .._wording import listing, shown, unknown
 
 
 @dataclass(frozen=True, eq=False)
@@ -200,14 +200,14 @@ def _part(parameter: str, name: str, declared: Any, start: Any, value: Any, reci
 def checked_value(part: Part, value: Any, what: str, *, edges: bool = False) -> np.ndarray:
     """A value of the parameter, or of its coefficients if it has their shape."""
     what = f"{what} `{part.name}`"
-    unknown, value, space = isinstance(value, Unknown), _floats(value, what), part.space
+    is_traced, value, space = isinstance(value, Unknown), _floats(value, what), part.space
     if part.columns is not None and value.shape == part.shape:
         space = real(shape=part.shape)
     elif value.ndim == 0 and space.elementwise:
         value = np.full(space.value_shape, value)
     if value.shape != space.value_shape:
         raise ValueError(f"{what} has shape {value.shape}, but the parameter has shape {part.shape}.")
-    if unknown:
+    if is_traced:
         return np.array(space.constrain(np.zeros(space.inner_shape)))
     if not space.contains(value, edges=edges):
         raise ValueError(f"{what} is {shown(value)}, but `{part.name}` must {space.rule}. Pass such a value.")
@@ -224,7 +224,7 @@ def _set_entries(parts: list[Part], field: str, entries: Mapping[str, Any]) -> l
     for name, value in entries.items():
         if name not in places:
             known = dict.fromkeys([*(part.parameter for part in parts), *places])
-            raise ValueError(f"There is no parameter {listing([name])}. " + choices(name, known, "parameters"))
+            raise unknown("parameter", name, known)
         at, entry = places[name]
         part = parts[at]
         if not part.space.elementwise:

@@ -16,10 +16,11 @@ from .._model import Model, call
 from .._wording import listing, shown
 from .compiling import remembered
 from .density import AsTraced
+from .fingerprints import fingerprint
 from .functions import PointFunction
 from .kernel import Kernel
 from .layout import Layout
-from .program import fingerprint, trace
+from .program import trace
 from .starts import default_start, first_finite, given_start, guessed_starts
 from .sums import Block, TracedDesign, linear_predictors
 

@@ -14,7 +14,7 @@ from .._inference.intervals import half_width
 from .._inference.prediction import at_limits
 from .._likelihood.functions import PointFunction
 from .._solver.outcome import HAS_MAXIMUM, STATUS_OF, count_statuses
-from .._wording import counted
+from .._wording import counted, tallied
 from .base import Frozen, computing, read_only
 
 
@@ -93,7 +93,7 @@ class Bootstrap(Frozen):
         return pd.DataFrame(columns, pd.Index(names, name="name"))
 
     def __repr__(self) -> str:
-        tally = ", ".join(f"{count:,} {status}" for status, count in self.counts().items())
+        tally = tallied(self.counts())
         return f"<Bootstrap of {self._fitted.problem.model.name}, {counted(len(self._cause), 'resample')}: {tally}>"
 
 

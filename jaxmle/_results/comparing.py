@@ -23,8 +23,7 @@ _SLACK = 1e-5  # by which the larger of two nested fits may fall short
 
 
 def _require_comparable(fitted: Fitted | KeptBatch, purpose: str) -> None:
-    if fitted.surveyed:
-        raise ValueError(f"{purpose} is not defined with sampling weights: their sum is no log-likelihood.")
+    fitted.problem.rows.require_likelihood(purpose)
     if fitted.problem.penalty is not None:
         raise ValueError(f"{purpose} needs fits without a penalty. With one, use `profile_interval` or `wald_test`.")
 

@@ -21,7 +21,7 @@ from .._likelihood.problem import FIRTH
 from .._model import Model
 from .._saving.files import save_fit
 from .._threads import numerics
-from .._wording import counted
+from .._wording import counted, tallied
 from . import plots
 from .base import Frozen, chosen_entries, computing, generator, read_only, wald_frame
 from .bootstrap import Bootstrap
@@ -254,9 +254,7 @@ class Fit(Predicting, Profiling, Derived, Frozen):
             resampler = Resampler(self._fitted, cluster, parametric, seed)
             result = Bootstrap(self._fitted, resampler, resampler.run(resamples))
         if result.failed:
-            tally = ", ".join(
-                f"{count:,} {status}" for status, count in result.counts().items() if status != "converged"
-            )
+            tally = tallied({status: count for status, count in result.counts().items() if status != "converged"})
             warnings.warn(
                 f"{result.failed:,} of {resamples:,} resamples did not converge: {tally}. An estimate at a limit "
                 "counts as that limit. One that a resample lacks is left out, and `used` in the table counts the rest.",

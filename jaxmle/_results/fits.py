@@ -23,7 +23,7 @@ from .._saving.files import save_fits
 from .._solver.outcome import HAS_MAXIMUM, STATUS_OF, STATUSES, Cause, count_statuses
 from .._solver.tracking import End
 from .._threads import numerics
-from .._wording import counted, listing, printable
+from .._wording import counted, listing, printable, tallied
 from .base import Frozen, chosen_entries, computing, read_only
 from .fit import Fit
 from .lazy import predict_lazily
@@ -168,9 +168,6 @@ class Fits(Frozen):
                 warnings.warn(message, FitWarning, stacklevel=2)
         return interval_frame(values, kinds, self._index([self._layout.entry_names[at] for at in entries]))
 
-    def _tally(self) -> str:
-        return ", ".join(f"{count:,} {status}" for status, count in self.counts().items())
-
     @numerics()
     def summary(self) -> Summary:
         """One screen: the statuses, a key for each, and how the estimates vary over the fits that converged."""
@@ -198,7 +195,7 @@ class Fits(Frozen):
         )
         return Summary(
             f"{counted(len(self), 'maximum-likelihood fit')} of {self.model.name}",
-            self._tally() + "." + advice,
+            tallied(self.counts()) + "." + advice,
             facts,
             table,
         )
@@ -292,7 +289,7 @@ class Fits(Frozen):
         return by_cloudpickle(Fits, self._detached()._batch, self._keys)
 
     def __repr__(self) -> str:
-        return f"<{counted(len(self), 'fit')} of {self.model.name}: {self._tally()}>"
+        return f"<{counted(len(self), 'fit')} of {self.model.name}: {tallied(self.counts())}>"
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()

@@ -27,8 +27,7 @@ def _text(label: Any) -> str:
 
 
 def _response_name(fit: "Fit") -> str:
-    source = fit._fitted.problem.recipe.roles.data[response_of(fit.model)]
-    return _text(source if isinstance(source, str) else " + ".join(map(str, getattr(source, "terms", ["response"]))))
+    return _text(fit._fitted.problem.recipe.roles.data[response_of(fit.model)])
 
 
 def _density(fit: "Fit", ax: Any, *, bins: Any = None) -> None:

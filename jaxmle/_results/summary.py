@@ -76,8 +76,7 @@ def role_facts(problem: Problem) -> list[tuple[str, str]]:
         if source is None:
             facts.append((argument, "not given, so its default"))
             continue
-        column = " + ".join(map(str, source.terms)) if isinstance(source, Formula) else source
-        text = f"{'data' if at else 'response'} {listing([column])}"
+        text = f"{'data' if at else 'response'} {listing([source])}"
         if labels is not None and not at:
             text += f", where success is {shown(labels[1])}" if model.labels == "binary" else f": {listing(labels)}"
         facts.append((argument, text))

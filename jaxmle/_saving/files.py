@@ -13,7 +13,7 @@ from .._execution.lean_fitted import fitted_of
 from .._execution.outcomes import Outcomes
 from .._execution.settings import Settings, Solved
 from .._inference.estimates import Estimates
-from .._likelihood.elsewhere import NO_ROWS, Elsewhere
+from .._likelihood.elsewhere import NO_ROWS, Elsewhere, traced_now
 from .._likelihood.problem import Problem
 from .._solver.outcome import Cause, Doubts, Summit, Verdict
 from . import archive
@@ -62,7 +62,7 @@ def _problem(state: Mapping[str, Any], given: Any, params: Any) -> Problem:
     rows = Tally(
         data=state["data"], offsets=offsets, frequencies=frequencies, sampling=sampling, lack=NO_ROWS, **state["rows"]
     )
-    return Elsewhere.of(model, recipe, rows, layout, state["penalty"], state["facts"])
+    return traced_now(Elsewhere.of(model, recipe, rows, layout, state["penalty"], state["facts"]))
 
 
 def _require_same_model(state: Mapping[str, Any], problem: Problem, point: np.ndarray, given: Any) -> None:

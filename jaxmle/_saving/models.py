@@ -10,7 +10,7 @@ import numpy as np
 from .._data.rows import Recipe
 from .._inference.row_rule import RowRule, target_of
 from .._likelihood.binding import whole_data_model
-from .._likelihood.elsewhere import made_up_rows, with_new_groups
+from .._likelihood.elsewhere import made_up_groups, made_up_rows
 from .._likelihood.layout import Layout
 from .._likelihood.parameters import Part, as_model, declared_spaces, read_parameters
 from .._likelihood.problem import Problem
@@ -169,8 +169,13 @@ def mismatch(model: Model, how: str) -> ValueError:
 def behaviour(problem: Problem, point: np.ndarray) -> dict[str, np.ndarray]:
     """What the model's functions give on made-up rows, at a point that is off the estimate."""
     model, layout, rows, found = problem.model, problem.layout, made_up_rows(problem), {}
-    if problem.as_traced is not None:
-        problem.as_traced.require_unchanged()
+    try:
+        if problem.as_traced is not None:
+            problem.as_traced.require_unchanged()
+    except ValueError:
+        if rows.data:
+            raise
+        return found  # it predicts nothing, so its estimates can be saved whatever the function has become
     point = np.nan_to_num(point).copy()
     for part in layout.term_parts:
         point[layout.coordinates[part]] = 0.3 + 0.1 * np.cos(np.arange(part.size))
@@ -182,8 +187,5 @@ def behaviour(problem: Problem, point: np.ndarray) -> dict[str, np.ndarray]:
             if model.grouping is None or (model.grouping.rows and name == "mean"):
                 found[name] = RowRule(problem, target_of(model, rule), rows).at(point[None])
             else:
-                groups = with_new_groups(
-                    problem, rows.replace(groups=np.arange(rows.count) // 8), np.arange(rows.count)
-                )
-                found[name] = groups.evaluate(rule, point, False)
+                found[name] = made_up_groups(problem).evaluate(rule, point, False)
     return found
