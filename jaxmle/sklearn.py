@@ -13,6 +13,7 @@ from sklearn.utils.sparsefuncs import mean_variance_axis
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
 from ._api import Fit, FitWarning, Model, Space, fit
+from ._data.labels import find_labels
 from ._likelihood.parameters import as_model
 from ._models.composing import in_support
 from ._wording import listing
@@ -155,7 +156,7 @@ class MLEClassifier(ClassifierMixin, _Estimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "MLEClassifier":
         """`sample_weight` are frequencies."""
-        declared = getattr(getattr(y, "dtype", None), "categories", pd.Index([]))
+        declared = y.dtype if isinstance(getattr(y, "dtype", None), pd.CategoricalDtype) else None
         X, y = validate_data(self, X, y, accept_sparse="csr", dtype=float)
         check_classification_targets(y)
         weights = None if sample_weight is None else _check_sample_weight(sample_weight, X, ensure_non_negative=True)
@@ -164,15 +165,14 @@ class MLEClassifier(ClassifierMixin, _Estimator):
         if len(self._seen) < 2:
             raise ValueError("A classifier needs at least two classes, but the data hold only one class.")
         model = self._model("logistic" if len(self._seen) == 2 else "multinomial")
-        if model.labels == "ordered" and (
-            self.classes_.dtype.kind not in "biuf" or not declared.is_monotonic_increasing
-        ):
-            raise ValueError(f"`{model.name}` needs the order of the classes. Code them as rising numbers.")
+        if model.labels == "ordered":
+            labels = pd.Categorical(self.classes_[self._seen], dtype=declared)
+            self._seen = np.searchsorted(self.classes_, find_labels(labels, "ordered", "y"))
         if model.self_contained and not model.labels:
             raise ValueError(f"`{model.name}` is a model of numbers, not of labels. Use MLERegressor.")
         if len(self._seen) > 2 and model.labels not in ("ordered", "unordered"):
             raise ValueError(f"Only binary classification is supported by `{model.name}`, and y is multiclass.")
-        self._fit(model, X, np.searchsorted(self._seen, codes), weights)
+        self._fit(model, X, pd.Index(self._seen).get_indexer(codes).clip(0), weights)
         if hasattr(self, "coef_"):
             self.coef_, self.intercept_ = np.atleast_2d(self.coef_), np.atleast_1d(self.intercept_)
         return self

@@ -153,3 +153,23 @@ def test_a_table_that_was_sorted_in_place_is_noticed(panel):
     panel[list(panel)] = panel.sort_values("x", ignore_index=True)
     with pytest.raises(ValueError, match="data have changed"):
         fit.table(cluster="firm")
+
+
+def test_a_clusters_own_coefficient_has_no_clustered_error(panel):
+    fit = jaxmle.fit("normal", panel, "height ~ C(year) + x")
+    errors = fit.table(cluster="year").se
+    assert errors.filter(like="year").isna().all() and errors["sigma"] > 0
+    options = {"groups": panel.year, "use_correction": False}
+    peer = smf.ols("height ~ C(year) + x", panel).fit(cov_type="cluster", cov_kwds=options)
+    assert errors["mu:x"] == pytest.approx(peer.bse["x"] * np.sqrt(24 / 23), rel=1e-7)
+    derived = fit.delta(lambda params: params["mu"][np.array([1, -1])], cluster="year").se
+    np.testing.assert_allclose(derived, [np.nan, errors["mu:x"]])
+    assert fit.table(cluster="firm").se.notna().all()
+
+
+def test_small_scores_keep_their_clustered_errors(panel):
+    small, large = (
+        jaxmle.fit(lambda y, mu: -((y - mu) ** 2), unit * panel.height, params={"mu": 0.0}).cov(cluster=panel.year)
+        for unit in (1e-7, 1.0)
+    )
+    np.testing.assert_allclose(small, 1e-14 * large, rtol=1e-4)

@@ -70,3 +70,12 @@ def test_the_fit_has_the_names_of_the_columns(frame):
             named, bare = (MLEClassifier().fit(each, frame.hit) for each in (X, X.to_numpy()))
         assert named.result_.names == [f"p:{name}" for name in ("Intercept", *X)]
         assert_allclose(named.predict_proba(X), bare.predict_proba(X.to_numpy()), 1e-6)
+
+
+def test_an_ordinal_classifier_follows_a_declared_order(frame):
+    X, y = frame[["x"]], pd.qcut(frame.height, 3, ["low", "mid", "high"])
+    own = MLEClassifier("ordinal").fit(X, y)
+    assert list(own.classes_) == ["high", "low", "mid"]
+    assert_allclose(own.predict_proba(X), jaxmle.fit("ordinal", y, X).predict()[:, [2, 0, 1]], 1e-6)
+    with pytest.raises(ValueError, match="order of the labels"):
+        MLEClassifier("ordinal").fit(X, y.astype(str))

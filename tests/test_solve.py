@@ -153,3 +153,13 @@ def test_many_rows_are_summed_in_chunks(rows):
     with jax.enable_x64(True):
         slope = jax.grad(lambda y: jaxmle.solve("normal", y, X, intercept=False).params["mu"][0])(y)
     np.testing.assert_allclose(slope, np.linalg.pinv(X)[0], atol=1e-12)
+
+
+def test_collinearity_and_separation_are_told_apart_whatever_the_rounding(x64):
+    random = np.random.default_rng(1)
+    X = random.normal(size=(200, 60, 3))
+    y, repeated = 1.0 * (X[..., 0] + random.logistic(size=(200, 60)) > 0), X.copy()
+    repeated[..., 2] = X[..., 0] * random.choice([1, 2, -0.3], (200, 1))
+    status = jax.jit(jax.vmap(lambda y, X: solve("logistic", y, X).status))
+    assert (status(y, repeated) == STATUSES.index("not_identified")).all()
+    assert (status(1.0 * (X[..., 0] > 0), X) == STATUSES.index("separation")).all()

@@ -39,7 +39,10 @@ def require_firth(problem: Problem) -> None:
             "`poisson`. Pass a function as `penalty` instead, such as a ridge."
         )
     if size > MAX_FIRTH_COORDINATES:
-        raise ValueError(f'penalty="firth" takes at most {MAX_FIRTH_COORDINATES} coefficients, not {size:,}.')
+        raise ValueError(
+            f'penalty="firth" takes at most {MAX_FIRTH_COORDINATES} coefficients, not {size:,}. '
+            "Pass a function as `penalty` instead, such as a ridge."
+        )
 
 
 def _first_rows(array: Any) -> np.ndarray:

@@ -249,12 +249,17 @@ class Fitted:
     def entry_root(self, errors: Errors, entries: Sequence[int] | None = None) -> np.ndarray:
         """S with SSᵀ the covariance of some entries, or of all."""
         mixing, spread = self.mixing(errors), self.spread if entries is None else self.spread[entries]
-        return spread if mixing is None else spread @ mixing
+        return covariances.mixed(spread, mixing, self._shown(errors, mixing))
 
     def uncertainty(self, errors: Errors, *, observed: bool = False) -> Uncertainty:
         mixing = None if observed else self.mixing(errors)
-        root = self.root if mixing is None else self.root @ mixing
-        return Uncertainty.of(self.layout, self.solved.verdict, self.solved.problem.transform, root)
+        found = Uncertainty.of(self.layout, self.solved.verdict, self.solved.problem.transform, self.root)
+        return found._replace(mixing=mixing, shown=self._shown(errors, mixing))
+
+    def _shown(self, errors: Errors, mixing: np.ndarray | None) -> np.ndarray | None:
+        if mixing is None or errors.cluster is None or len(counts := self.cluster_counts(errors.cluster)) > 1:
+            return None
+        return covariances.shown_by_clusters(mixing, counts[0], lambda: self.mixing(Errors("sandwich")))
 
     @property
     def points(self) -> Sequence[np.ndarray]:

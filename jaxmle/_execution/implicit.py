@@ -98,16 +98,25 @@ def _between_outcomes(plan: _Plan, inputs: Sequence[Inputs]) -> tuple[Skeleton, 
     return [*plan.skeleton] * 2, found
 
 
+def _orthonormalizing(columns: Any, loose: np.ndarray) -> tuple[Any, Any]:
+    """A triangular transform that mixes only the `loose` columns, and their lengths."""
+    design = TracedDesign(jax.lax.stop_gradient(columns))
+    gram = design.gram(jnp.full(columns.shape[1], 1 / columns.shape[1]), design)
+    used = loose & (jnp.diagonal(gram) > 0)
+    gram = jnp.where(used & used[:, None], gram, np.eye(len(loose)))
+    return TRACED.inverse_root(gram, 1e-11 * used * jnp.diagonal(gram)), jnp.sqrt(jnp.diagonal(gram))
+
+
 def _whitening(plan: _Plan, inputs: Inputs) -> tuple[Inputs, Any]:
-    """Designs with orthonormal columns, and the transform back. Collinear columns stay so."""
+    """Designs with orthonormal columns, and the transform back. One that repeats others becomes zero."""
     layout, designs, blocks = plan.problem.layout, [], []
     for at, (columns, term) in enumerate(zip(inputs.block.designs, layout.terms, strict=True)):
-        design, loose = TracedDesign(jax.lax.stop_gradient(columns)), plan.problem.loose_columns(at)
-        gram = design.gram(jnp.full(columns.shape[1], 1 / columns.shape[1]), design)
-        used = loose & (jnp.diagonal(gram) > 0)
-        gram = jnp.where(used & used[:, None], gram, np.eye(term.width))
-        root = TRACED.inverse_root(gram, 1e-11 * used * jnp.diagonal(gram))
-        designs.append(root.T @ columns)
+        root, lengths = _orthonormalizing(columns, plan.problem.loose_columns(at))
+        whitened = root.T @ columns
+        # One pass cannot tell a column's own part from rounding, which the solver would go on to fit.
+        again = _orthonormalizing(whitened, plan.problem.loose_columns(at))[0]
+        repeats = jnp.diagonal(root) * jnp.diagonal(again) * lengths > 1e13
+        designs.append(whitened - repeats[:, None] * jax.lax.stop_gradient(whitened))
         blocks += [root] * term.components
     shared = np.eye(layout.size - sum(map(len, blocks)))
     return inputs._replace(block=inputs.block._replace(designs=designs)), jax.scipy.linalg.block_diag(*blocks, shared)

@@ -44,6 +44,28 @@ def sandwich_root(root: np.ndarray, products: np.ndarray) -> np.ndarray:
     return np.where(known, vectors * np.sqrt(np.maximum(values, 0))[..., None, :], np.nan)
 
 
+def shown_by_clusters(mixing: np.ndarray, clusters: int, by_rows: Callable[[], Any]) -> np.ndarray | None:
+    """The directions in which the clusters' sums vary, as columns; None unless some others belong to one cluster.
+
+    The scores of a cluster's own coefficient sum to zero within it, so the sandwich leaves out its noise.
+    `by_rows` gives F without clusters, which tells that from scores that are merely small.
+    """
+    spread = np.linalg.norm(mixing, axis=0)
+    varies = spread > 1e-5 * max(spread.max(), 1)
+    if varies.all() or varies.sum() >= clusters - 1:  # so few clusters cannot vary in more
+        return None
+    shown, plain = mixing[:, varies] / spread[varies], by_rows()
+    return shown if np.linalg.norm(spread[~varies]) < 1e-4 * np.linalg.norm(plain - shown @ (shown.T @ plain)) else None
+
+
+def mixed(observed: np.ndarray, mixing: np.ndarray | None, shown: np.ndarray | None) -> np.ndarray:
+    """Rows of an `observed` root times F; NaN for one that has most of its variance outside the `shown` directions."""
+    root = observed if mixing is None else observed @ mixing
+    if shown is not None:
+        root[2 * ((observed @ shown) ** 2).sum(axis=-1) < (observed**2).sum(axis=-1)] = np.nan
+    return root
+
+
 def inverse_root(root: np.ndarray, information: np.ndarray) -> np.ndarray:
     """F for the inverse of another `information`; NaN unless that is positive definite."""
     unused = np.asarray(~root.any(axis=-2))

@@ -7,6 +7,7 @@ import numpy as np
 
 from .._likelihood.layout import Layout
 from .._solver.outcome import HAS_MAXIMUM, STATUS_OF, Cause, Verdict
+from .covariances import mixed
 
 
 class Estimates(NamedTuple):
@@ -30,9 +31,11 @@ def directions_in_user_units(layout: Layout, transform: Any, directions: Any) ->
 class Uncertainty(NamedTuple):
     """What the delta method needs of one fit. The columns are directions of a point in the user's units."""
 
-    root: np.ndarray  # of the covariance
+    root: np.ndarray  # of the observed covariance
     basis: np.ndarray | None
     doubted: np.ndarray | None  # the part of the basis that has no error
+    mixing: np.ndarray | None = None  # this and the next as `mixed` takes them
+    shown: np.ndarray | None = None
 
     @staticmethod
     def of(layout: Layout, verdict: Verdict, transform: Any, root: np.ndarray) -> "Uncertainty":
@@ -45,7 +48,7 @@ class Uncertainty(NamedTuple):
 
     def spread(self, jacobian: np.ndarray) -> np.ndarray:
         """How functions with these gradients move along the root; NaN for one that the fit does not determine."""
-        spread = jacobian @ self.root
+        spread = mixed(jacobian @ self.root, self.mixing, self.shown)
         if self.basis is not None and self.doubted is not None:
             whole, doubted = (np.abs(jacobian @ each).max(axis=-1, initial=0.0) for each in (self.basis, self.doubted))
             spread[doubted > 1e-6 * whole] = np.nan

@@ -37,7 +37,7 @@ _TEMPLATES = {
         "Separation: the log-likelihood keeps rising{limits}, so there is no finite estimate of {names}. "
         "The predictors give some rows' outcome with certainty, as when a level has only one outcome or only "
         'zero counts. For finite estimates in a binary, binomial or Poisson model, pass penalty="firth"; or else '
-        "merge or drop that level or predictor. Other estimates hold for the remaining rows."
+        "a ridge as `penalty`, or merge or drop that level or predictor. Other estimates hold for the remaining rows."
     ),
     Cause.AT_LIMIT: (
         "Boundary: the log-likelihood is highest at the edge of the parameter space{limits}, so there is no "

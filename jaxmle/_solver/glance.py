@@ -33,6 +33,9 @@ def status_of(loss: Loss, state: NewtonState, start: Any, kinds: Kinds) -> Any:
     drift = way
     for _ in range(2):  # what is left of the way lies in the directions that have no curvature
         drift = _WEAK * root @ ((metric * drift) @ root)
+    # A direction that is only just weak has shrunk too.
+    drift *= jnp.clip(jnp.nan_to_num((metric * way) @ drift / ((metric * drift) @ drift)), 1, 1e4)
+    drift = jnp.where(count * way @ state.hessian @ way < 1e-6, way, drift)  # as when every row is certain
     behind, ahead = (count * (loss(point + share * drift, "value")[0] - state.value) for share in (-1, 0.03))
     limit = level & weak & ~(behind < 1e-5) & (ahead < 1e-5)
     moved = abs(drift) * jnp.sqrt(metric)
