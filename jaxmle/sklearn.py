@@ -72,9 +72,9 @@ class _Estimator(BaseEstimator):
             [self.driven] if isinstance(self.driven, str) else self.driven or ([] if others else list(model.spaces)[:1])
         )
         design = _with_ones(X) if self._adds_ones else X
-        if hasattr(self, "feature_names_in_") and not scipy.sparse.issparse(design):
-            names = ["Intercept"] * self._adds_ones + list(self.feature_names_in_)  # pyright: ignore
-            design = pd.DataFrame(design, columns=pd.Index(names), copy=False)
+        names = list(getattr(self, "feature_names_in_", ()))
+        if names and not (scipy.sparse.issparse(design) or (self.fit_intercept and "Intercept" in names)):
+            design = pd.DataFrame(design, columns=pd.Index(["Intercept"] * self._adds_ones + names), copy=False)
         return dict.fromkeys(others, X), dict.fromkeys(driven, design)
 
     def _fit(self, model: Model, X: Any, y: Any, weights: Any) -> None:

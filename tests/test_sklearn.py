@@ -79,3 +79,10 @@ def test_an_ordinal_classifier_follows_a_declared_order(frame):
     assert_allclose(own.predict_proba(X), jaxmle.fit("ordinal", y, X).predict()[:, [2, 0, 1]], 1e-6)
     with pytest.raises(ValueError, match="order of the labels"):
         MLEClassifier("ordinal").fit(X, y.astype(str))
+
+
+def test_a_column_may_be_named_intercept(frame):
+    X = frame[["x"]].assign(Intercept=1.0)
+    with pytest.warns(jaxmle.FitWarning, match="Not identified"):
+        own = MLEClassifier().fit(X, frame.hit)
+    assert_allclose(own.predict_proba(X)[:, 1], jaxmle.fit("logistic", frame, "hit ~ x").predict(), 1e-4)
